@@ -15,7 +15,7 @@ from podwright.api.trust import Fit, fit_of, trust_in
 from podwright.base.ranges import Range
 from podwright.base.units import GIB, SECONDS_PER_DAY
 from podwright.evidence.nearby import MeasuredRun, nearest_runs
-from podwright.model.counts import active_parameters, parameters
+from podwright.model.counts import active_parameters, parameters, trainable_parameters
 from podwright.model.inputs import inputs_in_words
 from podwright.profile.machine import LOCAL
 from podwright.profile.profile import Calibration, Profile
@@ -38,6 +38,7 @@ class Estimate:
     model: str
     parameters: int
     active_parameters: int
+    trainable_parameters: int
     cluster: str  # with the slice's shape, where that was left open
     chips: int
     network_gbps: float | None  # a chip, between fast domains
@@ -46,6 +47,12 @@ class Estimate:
     inputs: str  # the batch in words, with any target or images
     step_tokens: int  # source and target together; of an image, its positions
     precision: str
+    optimizer: str
+    loss: str
+    offload: tuple[str, ...]
+    lora_rank: int | None
+    lora_targets: tuple[str, ...]
+    base_precision: str | None  # of the frozen weights
     stack: str
     layout: Layout
     axis_order: str | None  # on a torus, the order in which ranks fill its axes
@@ -73,6 +80,7 @@ class Estimate:
     memory_gib: dict[str, float]  # by part; adds up to the peak
     fullest_pipeline_rank: int
     host_memory_gib: float  # offloaded from each node
+    host_capacity_gib: float | None  # of a node, where it was given
 
     tokens: int | None
     compute_days: float | None  # for `tokens`, without failures or checkpoints
@@ -141,6 +149,7 @@ def estimates(
             model=job.model.name,
             parameters=counts[0],
             active_parameters=counts[1],
+            trainable_parameters=trainable_parameters(job.model, job.lora),
             cluster=str(placed.cluster),
             chips=job.cluster.chips,
             network_gbps=job.cluster.scale_out_gbps,
@@ -149,6 +158,12 @@ def estimates(
             inputs=inputs_in_words(job.model, job.batch, job.seq_len),
             step_tokens=job.tokens,
             precision=job.precision,
+            optimizer=job.optimizer,
+            loss=job.stack.loss,
+            offload=job.offload,
+            lora_rank=job.lora.rank if job.lora else None,
+            lora_targets=job.lora.targets if job.lora else (),
+            base_precision=(job.lora.base_precision or job.wide_precision) if job.lora else None,
             stack=str(job.stack),
             layout=layout,
             axis_order=axis_order,
@@ -173,6 +188,7 @@ def estimates(
             memory_gib={name: size / GIB for name, size in parts.memory_bytes.items()},
             fullest_pipeline_rank=parts.fullest_pipeline_rank,
             host_memory_gib=parts.host_bytes * node_chips / GIB,
+            host_capacity_gib=job.host_memory_gib,
             tokens=tokens,
             compute_days=days,
             compute_days_range=None if days is None else (days * fast, days * slow),

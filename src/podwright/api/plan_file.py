@@ -9,16 +9,17 @@ from annotated_types import Ge, Le
 
 from podwright.base.errors import InputError
 from podwright.base.files import read_json, unversioned, versioned, write_whole
-from podwright.base.records import Count, Record, from_data, to_data
+from podwright.base.records import Count, Positive, Record, from_data, to_data
 from podwright.evidence.machine import machine_profile
 from podwright.hardware.cluster import Cluster
 from podwright.hardware.load import check_plannable
+from podwright.model.adapters import Lora
 from podwright.model.counts import parameters
 from podwright.model.inputs import fixed_length, inputs_kept
 from podwright.model.load import MAX_PARAMETERS
 from podwright.model.spec import ModelSpec
 from podwright.profile.profile import Calibration, Profile, profile_with
-from podwright.profile.stack import AttentionStyle
+from podwright.profile.stack import AttentionStyle, Loss, Optimizer
 from podwright.training.job import Job, Offload, TrainingPrecision
 from podwright.training.layout import Layout, Pins
 from podwright.training.options import MAX_TOKENS, Options, pins_from
@@ -34,7 +35,11 @@ class SavedPlan(Record):
     tokens: Annotated[int, Ge(1), Le(MAX_TOKENS)] | None
     precision: TrainingPrecision
     offload: tuple[Offload, ...]
+    optimizer: Optimizer = "adamw"
+    lora: Lora | None = None
+    host_memory_gib: Positive | None = None
     stack: str
+    loss: Loss | None = None  # None: the stack's own
     attention: AttentionStyle
     compile: bool
     tp_overlap: bool
@@ -74,14 +79,24 @@ class SavedPlan(Record):
             "tokens": self.tokens,
             "precision": self.precision,
             "offload": "+".join(self.offload) or None,
+            "optimizer": self.optimizer,
+            "host_memory": self.host_memory_gib,
             "stack": self.stack,
             "axis_order": self.axis_order,
             **self.layout.pins(),
         }
+        if self.lora:
+            saved |= {
+                "lora": self.lora.rank,
+                "lora_targets": "+".join(self.lora.targets),
+                "base_precision": self.lora.base_precision,
+            }
         if "batch_tokens" not in overrides:
             saved["batch"] = self.batch
         if "stack" not in overrides:
-            saved |= {name: getattr(self, name) for name in ("attention", "compile", "tp_overlap")}
+            saved |= {
+                name: getattr(self, name) for name in ("attention", "compile", "tp_overlap", "loss")
+            }
         changed = {
             flag: value for flag, value in pins_from(overrides).items() if value != saved[flag]
         }
@@ -125,7 +140,11 @@ def write_plan(
         tokens=tokens,
         precision=job.precision,
         offload=job.offload,
+        optimizer=job.optimizer,
+        lora=job.lora,
+        host_memory_gib=job.host_memory_gib,
         stack=str(job.stack),
+        loss=job.stack.loss,
         attention=job.stack.attention,
         compile=job.stack.compile,
         tp_overlap="tp" in job.stack.overlaps,

@@ -1,7 +1,7 @@
 """`plan` and `estimate`."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -42,6 +42,7 @@ class Search:
     search_s: float
     memory_margin: float
     fastest_step_time_s: float  # a little below the best plan's, where that one is simpler
+    _priced: Priced = field(repr=False, compare=False)  # every layout, for pictures
 
     @property
     def best(self) -> Estimate:
@@ -49,7 +50,8 @@ class Search:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return vars(self) | {"plans": [plan.to_dict() for plan in self.plans]}
+        public = {name: value for name, value in vars(self).items() if name != "_priced"}
+        return public | {"plans": [plan.to_dict() for plan in self.plans]}
 
 
 def plan(
@@ -98,6 +100,7 @@ def plan(
         search_s=search_s,
         memory_margin=margin,
         fastest_step_time_s=float(priced.step_s[fitting[0]]),
+        _priced=priced,
     )
 
 

@@ -1,7 +1,7 @@
 """The errors that users see. Each message names the cause and the cure."""
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
 
 Name = TypeVar("Name", bound=str)
@@ -18,8 +18,11 @@ class InputError(PodwrightError, ValueError):
 class NoPlanError(PodwrightError):
     """The question makes sense, but the search found no answer."""
 
-    def __init__(self, message: str, details: dict[str, object] | None = None) -> None:
+    def __init__(
+        self, message: str, details: dict[str, object] | None = None, cures: Sequence[str] = ()
+    ) -> None:
         super().__init__(message)
+        self.cures = tuple(cures)  # lines to show under the message
         self.details = details or {}  # what `--json` prints
 
 

@@ -37,6 +37,7 @@ _AMOUNT = (
     r"((?:[1-9]\d{0,2}(?:[,_ ]\d{3}){1,8}|\d{1,24}|(?=\.\d))(?:\.\d{1,24})?(?:e[-+]?\d{1,2})?)"
 )
 _USD = re.compile(rf"(-?)\$? ?(-?){_AMOUNT} ?([kmbt]?)(?: ?usd)?", re.ASCII)
+_MEMORY = re.compile(rf"{_AMOUNT} ?(?:([gt])(?:i?b)?)?", re.ASCII)
 _POWER = re.compile(rf"(-?){_AMOUNT} ?([kmg]?)w", re.ASCII)
 
 
@@ -116,6 +117,19 @@ def parse_power_w(value: str, what: str, *, most_w: float = 1e12) -> float:
     if match[1] or not 1 <= watts <= most_w:
         raise InputError(f"{what} {value} is out of range. Give 1W to {most_w / 1e3:,.0f}kW.")
     return watts
+
+
+def parse_memory_gib(value: float | str, what: str, *, most_gib: int = 2**20) -> float:
+    """GiB, given as 512, '512GiB' or '2TB'. Memory is sold in powers of two, so GB is GiB."""
+    match = _MEMORY.fullmatch(str(value).strip().lower())
+    if not match:
+        raise InputError(
+            f"{what} {quoted(value)} is not a memory size. Write it like 64GiB or 2TB."
+        )
+    size_gib = _amount(match[1], "") * (1024 if match[2] == "t" else 1)
+    if not 1 <= size_gib <= most_gib:
+        raise InputError(f"{what} {value} is out of range. Give 1 to {most_gib:,} GiB.")
+    return size_gib
 
 
 def _amount(digits: str, suffix: str) -> float:

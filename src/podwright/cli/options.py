@@ -39,17 +39,33 @@ _TRAINING: OptionTable = {
         "tokens": (str, "SIZE", "Tokens in the whole run, for its days; 15T is 1.5e13."),
         "precision": (str, "NAME", "bf16 (the default), fp16, fp32, fp8 or int8."),
         "offload": (str, "WHAT", "activations, optimizer or parameters, joined by +."),
+        "optimizer": (
+            str,
+            "NAME",
+            "adamw (the default, in fp32), adamw-bf16, adamw-8bit, adafactor, muon or sgd.",
+        ),
+        "loss": (str, "KIND", "full or chunked logits, in place of the stack's own."),
+    },
+    "LoRA": {
+        "lora": (str, "RANK", "Freeze the model, and train adapters of this rank."),
+        "lora_targets": (str, "NAMES", "all (the default), or q, k, v, o, gate, up, down: q+v."),
+        "base_precision": (
+            str,
+            "NAME",
+            "Of the frozen weights: nf4 (QLoRA), int4, int8, ...",
+        ),
     },
     "Cluster": {
         "chips_per_node": (int, "N", "Chips in a node."),
         "network": (float, "GBPS", "Gbit/s a chip, between nodes or slices."),
+        "host_memory": (str, "SIZE", "A node's RAM, which must hold what is offloaded: 256GiB."),
     },
     "Software": {
         "stack": (
             str,
             "NAME[:YEAR]",
-            "megatron (the default on GPUs), maxtext (on TPUs), podwright (on local), "
-            "torchtitan, deepspeed, nemo, ...",
+            "megatron (the default on GPUs), transformers (with --lora), maxtext (on TPUs), "
+            "podwright (on local), torchtitan, deepspeed, nemo, ...",
         ),
         "attention": (str, "KIND", "flash or standard, in place of the stack's own."),
         "compile": (bool, None, "Whether a compiler fuses element-wise work."),

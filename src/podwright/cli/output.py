@@ -27,6 +27,8 @@ def reported_errors(as_json: bool, *, speaks: bool = True) -> Iterator[None]:
             print_json(error.details)
         if speaks or isinstance(error, RankError):
             tell(str(error) if isinstance(error, NoPlanError | Interrupted) else f"Error: {error}")
+        for line in error.cures if isinstance(error, NoPlanError) else ():
+            tell(line)
         raise typer.Exit(_status(error)) from None
 
 

@@ -13,9 +13,13 @@ from podwright.model.operations import (
     Elementwise,
     Operation,
     Pass,
+    Projection,
 )
 from podwright.model.shard import Shard, gate
 from podwright.model.spec import Attention, Indexer, LatentAttention, Norm
+
+_Q: tuple[Projection, ...] = ("q",)
+_KV: tuple[Projection, ...] = ("k", "v")
 
 
 def keys_per_query(run: Pass, window: int | None, chunk: int | None = None) -> Column:
@@ -45,6 +49,7 @@ def attention_operations(spec: Attention, shard: Shard) -> Iterator[Operation]:
         rows=shard.tokens,
         inner=shard.width,
         matrices=(query, *(key,) * kv_matrices, *(query,) * spec.output_gate),
+        projections=("q", *_KV[:kv_matrices], *_Q * spec.output_gate),
         bias=spec.qkv_bias,
         unbiased=key * (own_kv and not spec.key_bias),
         kept=True,
@@ -58,6 +63,7 @@ def attention_operations(spec: Attention, shard: Shard) -> Iterator[Operation]:
             name="source key, value",
             rows=source.tokens,
             matrices=(key, key),
+            projections=_KV,
             unbiased=key * (not spec.key_bias),
         )
     queries_and_keys = query + key * own_kv
@@ -100,6 +106,7 @@ def latent_attention_operations(spec: LatentAttention, shard: Shard) -> Iterator
         rows=shard.own_tokens,
         inner=shard.width,
         matrices=(*latents, spec.kv_rank + spec.rotary_dim),
+        projections=(*_Q * len(latents), "v"),
         bias=spec.bias,
         kept=True,
     )
@@ -109,12 +116,18 @@ def latent_attention_operations(spec: LatentAttention, shard: Shard) -> Iterator
     if spec.indexer:
         yield from _choose_keys(spec.indexer, spec.top_keys, query_source, shard)
     yield from shard.enter_tp(query_source + spec.kv_rank + spec.rotary_dim)
-    for name, inner, matrix in (
-        ("query", query_source, heads * key_dim),
-        ("key, value", spec.kv_rank, heads * (spec.plain_dim + spec.value_dim)),
+    for name, inner, matrix, projections in (
+        ("query", query_source, heads * key_dim, _Q),
+        ("key, value", spec.kv_rank, heads * (spec.plain_dim + spec.value_dim), _KV[1:]),
     ):
         yield Contraction(
-            name=name, role="expand", rows=shard.tokens, inner=inner, matrices=(matrix,), kept=True
+            name=name,
+            role="expand",
+            rows=shard.tokens,
+            inner=inner,
+            matrices=(matrix,),
+            projections=projections,
+            kept=True,
         )
     # Joining the rotated part to each head copies whole queries and keys.
     yield _rotate(shard.tokens * heads * 2 * key_dim)
@@ -193,6 +206,7 @@ def _attend(
         rows=shard.tokens,
         inner=core.heads * core.value_dim,
         matrices=(shard.width,),
+        projections=("o",),
         bias=out_bias,
     )
     yield from shard.leave_tp(shard.width)

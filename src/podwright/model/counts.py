@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from podwright.base.columns import Column
+from podwright.model.adapters import Lora, adapter_weights
 from podwright.model.operations import (
     AttentionCore,
     Collective,
@@ -26,6 +27,17 @@ def active_parameters(model: ModelSpec) -> int:
     return round(
         sum(
             repeats * float(op.weights) * (op.active_share if isinstance(op, Contraction) else 1)
+            for repeats, op in _computations(model)
+        )
+    )
+
+
+def trainable_parameters(model: ModelSpec, lora: Lora | None) -> int:
+    if lora is None:
+        return parameters(model)
+    return round(
+        sum(
+            repeats * float(adapter_weights(op, lora, model))
             for repeats, op in _computations(model)
         )
     )

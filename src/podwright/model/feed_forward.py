@@ -167,6 +167,7 @@ def _mlp(
         rows=rows,
         inner=width,
         matrices=(hidden, hidden) if spec.gated else (hidden,),
+        projections=("gate", "up") if spec.gated else ("up",),
         groups=groups,
         bias=spec.bias,
         active_share=active_share,
@@ -181,4 +182,6 @@ def _mlp(
         kept=True,
         feeds_matmul=True,
     )
-    yield replace(up, name=f"{name} down", inner=hidden, matrices=(width,), kept=False)
+    yield replace(
+        up, name=f"{name} down", inner=hidden, matrices=(width,), projections=("down",), kept=False
+    )

@@ -18,6 +18,7 @@ Axis = Literal["tp", "cp", "ep", "expert_tp"]
 ElementwiseKind = Literal["norm", "rotary", "activation", "residual", "route", "permute", "loss"]
 # "qkv" reads the block's input into queries, keys and values; "expand" widens a latent into them.
 Role = Literal["qkv", "expand", "dense", "expert", "router", "head"]
+Projection = Literal["q", "k", "v", "o", "gate", "up", "down"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,7 @@ class Contraction:
     rows: Column
     inner: Column
     matrices: tuple[Column, ...]  # the columns of each matrix, where several run as one
+    projections: tuple[Projection, ...] = ()  # what each is to LoRA, in attention and MLPs
     groups: Column = 1
     bias: bool = False
     unbiased: Column = 0  # the columns that have no bias even so

@@ -26,6 +26,8 @@ Fusion = Literal[
     "optimizer",
     "accumulation",
 ]
+Optimizer = Literal["adamw", "adamw-bf16", "adamw-8bit", "adafactor", "muon", "sgd"]
+Loss = Literal["full", "chunked"]
 Overlap = Literal["tp", "tp-backward", "dp", "pp", "ep"]
 
 _BEYOND_BLOCKS = ("loss", "optimizer", "accumulation")  # which compiling the blocks does not reach
@@ -39,6 +41,10 @@ class Launch(Record):
     precisions: tuple[Precision, ...]
     attention: tuple[AttentionStyle, ...]
     tp_overlap: bool
+    optimizers: tuple[Optimizer, ...]
+    losses: tuple[Loss, ...]
+    lora: bool
+    quantized_bases: tuple[str, ...]  # under LoRA
     axes: tuple[Literal["tp", "pp", "cp", "ep"], ...]
     zero: tuple[int, ...]
     zero_with_pipeline: tuple[int, ...]
@@ -102,6 +108,10 @@ class Stack(Record):
     def fuses(self, work: Fusion) -> bool:
         routes = self.plain_experts and work in ("route", "permute")  # their shapes keep changing
         return work in self.fused or (self.compile and work not in _BEYOND_BLOCKS and not routes)
+
+    @property
+    def loss(self) -> Loss:
+        return "chunked" if self.chunks_loss else "full"
 
     @property
     def fuses_blocks(self) -> bool:

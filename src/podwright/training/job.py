@@ -12,11 +12,12 @@ from podwright.base.records import Record
 from podwright.base.units import ELEMENT_BYTES, GIB
 from podwright.hardware.accelerator import Accelerator
 from podwright.hardware.cluster import Cluster
+from podwright.model.adapters import Lora
 from podwright.model.counts import forward_flops
 from podwright.model.inputs import MAX_SEQ_LEN, kind_of
 from podwright.model.spec import Attention, Experts, LatentAttention, ModelSpec
 from podwright.model.towers import Unit, lengths, sequence_tokens, stream_elements, units
-from podwright.profile.stack import Overlap, Stack
+from podwright.profile.stack import Optimizer, Overlap, Stack
 
 TrainingPrecision = Literal["bf16", "fp16", "fp32", "fp8", "int8"]
 Offload = Literal["activations", "optimizer", "parameters"]
@@ -38,6 +39,9 @@ class Job(Record):
     precision: TrainingPrecision
     offload: tuple[Offload, ...] = ()
     stack: Stack
+    optimizer: Optimizer = "adamw"
+    lora: Lora | None = None
+    host_memory_gib: float | None = None  # of one node, where the user says
 
     def __post_init__(self) -> None:
         chip = self.cluster.chip

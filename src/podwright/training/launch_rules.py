@@ -31,6 +31,16 @@ def job_faults(job: Job) -> Iterator[str]:
         yield f"--attention {stack.attention}"
     if "tp" in stack.overlaps and not launch.tp_overlap:
         yield "--tp-overlap"
+    if job.optimizer not in launch.optimizers:
+        yield f"--optimizer {job.optimizer} (it runs {', '.join(launch.optimizers)})"
+    if stack.loss not in launch.losses:
+        yield f"--loss {stack.loss}"
+    if job.lora and not launch.lora:
+        yield "--lora"
+    elif (
+        job.lora and job.lora.is_quantized and job.lora.base_precision not in launch.quantized_bases
+    ):
+        yield f"--base-precision {job.lora.base_precision}"
     for part in job.offload:
         if not (
             launch.recompute_with_offload

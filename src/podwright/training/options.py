@@ -5,13 +5,15 @@ from dataclasses import replace
 from typing import TypedDict, cast, get_args
 
 from podwright.base.errors import InputError, one_of, quoted, unknown
-from podwright.base.units import parse_size
+from podwright.base.units import parse_memory_gib, parse_size
 from podwright.hardware.accelerator import MAX_CHIPS, Accelerator
 from podwright.hardware.cluster import Cluster
+from podwright.model.adapters import MAX_RANK, QUANTIZED_BITS, BasePrecision, Lora, parse_targets
+from podwright.model.counts import trainable_parameters
 from podwright.model.inputs import seq_len_for, with_inputs
 from podwright.model.spec import ModelSpec
 from podwright.model.towers import sequence_tokens
-from podwright.profile.stack import AttentionStyle, Stack, find_stack
+from podwright.profile.stack import AttentionStyle, Loss, Optimizer, Stack, find_stack
 from podwright.training.job import (
     MAX_BATCH,
     Job,
@@ -38,9 +40,16 @@ class Options(TypedDict, total=False):
     tokens: Size | float | None
     precision: str | None
     offload: str | None
+    optimizer: str | None
+    loss: str | None
+
+    lora: Size | None
+    lora_targets: str | None
+    base_precision: str | None
 
     chips_per_node: int | None
     network: float | None
+    host_memory: str | float | None
 
     stack: str | None
     attention: str | None
@@ -71,7 +80,7 @@ def given(options: Options) -> Options:
 def job_from(model: ModelSpec, cluster: Cluster, options: Options) -> Job:
     model = shaped_by(model, options)
     seq_len = seq_len_for(model, options.get("seq_len"))
-    stack = find_stack(str(options.get("stack", default_stack(cluster))))
+    stack = find_stack(str(options.get("stack", default_stack(cluster, lora="lora" in options))))
     precision = options.get("precision", _default_precision(stack, cluster.chip))
     offload = set(str(options.get("offload", "none")).strip().lower().split("+")) - {"none"}
     return Job(
@@ -82,6 +91,9 @@ def job_from(model: ModelSpec, cluster: Cluster, options: Options) -> Job:
         precision=one_of("precision", precision, get_args(TrainingPrecision)),
         offload=tuple(sorted({one_of("offload", part, get_args(Offload)) for part in offload})),
         stack=with_overrides(as_run_on(stack, cluster.chip), options),
+        optimizer=one_of("optimizer", options.get("optimizer", "adamw"), get_args(Optimizer)),
+        lora=_lora(model, options),
+        host_memory_gib=_host_memory_gib(options),
     )
 
 
@@ -94,8 +106,8 @@ def shaped_by(model: ModelSpec, options: Options) -> ModelSpec:
     )
 
 
-def default_stack(cluster: Cluster) -> str:
-    return "maxtext" if cluster.chip.kind == "tpu" else "megatron"
+def default_stack(cluster: Cluster, *, lora: bool = False) -> str:
+    return "maxtext" if cluster.chip.kind == "tpu" else "transformers" if lora else "megatron"
 
 
 def as_run_on(stack: Stack, chip: Accelerator) -> Stack:
@@ -111,6 +123,9 @@ def with_overrides(stack: Stack, options: Options) -> Stack:
         stack = replace(stack, compile=_switch("compile", options["compile"]))
         if stack.whole_graph and not stack.compile:
             raise InputError(f"{stack.name} always compiles. Leave --no-compile out.")
+    if "loss" in options:
+        loss = one_of("loss", options["loss"], get_args(Loss))
+        stack = replace(stack, chunks_loss=loss == "chunked")
     if "tp_overlap" in options:
         others = tuple(overlap for overlap in stack.overlaps if overlap != "tp")
         wanted = _switch("tp-overlap", options["tp_overlap"])
@@ -144,6 +159,37 @@ def pins_from(options: Options) -> dict[str, int | str]:
 def tokens_from(options: Options) -> int | None:
     tokens = options.get("tokens")
     return None if tokens is None else parse_size(tokens, "--tokens", most=MAX_TOKENS)
+
+
+def _lora(model: ModelSpec, options: Options) -> Lora | None:
+    base = None
+    if "base_precision" in options:
+        base = one_of("base precision", options["base_precision"], get_args(BasePrecision))
+    targets = parse_targets(str(options.get("lora_targets", "all")))
+    if "lora" not in options:
+        if base in QUANTIZED_BITS:
+            raise InputError(
+                f"Weights in {base} cannot be trained, only adapted. Add --lora RANK, as in "
+                "--lora 16, or leave --base-precision out."
+            )
+        for flag in options.keys() & {"lora_targets", "base_precision"}:
+            raise InputError(
+                f"--{flag.replace('_', '-')} needs LoRA. Add --lora RANK, as in --lora 16."
+            )
+        return None
+    rank = parse_size(str(options["lora"]), "The LoRA rank (--lora)", most=MAX_RANK)
+    stored = model.quantization.weights if model.quantization else None
+    lora = Lora(rank=rank, targets=targets, base_precision=base or stored)
+    if not trainable_parameters(model, lora):
+        raise InputError(
+            f"{model.name} has no {' or '.join(targets)} matrix. Give --lora-targets all."
+        )
+    return lora
+
+
+def _host_memory_gib(options: Options) -> float | None:
+    size = options.get("host_memory")
+    return None if size is None else parse_memory_gib(size, "--host-memory")
 
 
 def _default_precision(stack: Stack, chip: Accelerator) -> TrainingPrecision:

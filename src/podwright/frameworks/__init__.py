@@ -1,0 +1,1 @@
+"""Other frameworks' launch configurations, written and read."""

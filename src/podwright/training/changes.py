@@ -1,0 +1,67 @@
+"""Changes to a job that a search never makes on its own, because they are the user's to choose."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from podwright.model.adapters import Lora
+from podwright.training.job import Job, Offload
+from podwright.training.optimizers import MOMENT_BYTES
+
+_USUAL_RANK = 16
+
+
+class Change(NamedTuple):
+    knob: str  # two changes of one knob exclude each other; the gentler one comes first
+    options: Mapping[str, int | str]  # as `Options` names them
+    job: Job
+    learning: str | None  # how it changes what is learned; None if it does not
+
+
+def memory_savers(job: Job) -> Iterator[Change]:
+    """Each on its own, whether the job's stack can launch it or not."""
+    if not job.stack.chunks_loss:
+        chunked = replace(job, stack=replace(job.stack, chunks_loss=True))
+        yield Change("loss", {"loss": "chunked"}, chunked, None)
+    yield from _leaner_optimizers(job)
+    yield from _offloads(job)
+    if job.lora is None:
+        lora = replace(job, lora=Lora(rank=_USUAL_RANK))
+        yield Change("lora", {"lora": _USUAL_RANK}, lora, "only adapters are trained")
+    if job.lora is None or not job.lora.is_quantized:
+        narrow = replace(job.lora or Lora(rank=_USUAL_RANK), base_precision="nf4")
+        options = {"lora": narrow.rank} if job.lora is None else {}
+        learning = "only adapters are trained, on" if job.lora is None else "the base has"
+        yield Change(
+            "lora",
+            {**options, "base_precision": "nf4"},
+            replace(job, lora=narrow),
+            f"{learning} weights rounded to 4 bits",
+        )
+
+
+def _leaner_optimizers(job: Job) -> Iterator[Change]:
+    if job.lora:  # the adapters' state is too small to matter
+        return
+    for name, learning in (
+        ("adamw-8bit", "the moments are rounded to 8 bits"),
+        ("adafactor", "another update rule, with its own learning rate"),
+    ):
+        optimizer = next(known for known in MOMENT_BYTES if known == name)
+        if MOMENT_BYTES[optimizer] < MOMENT_BYTES[job.optimizer]:
+            leaner = replace(job, optimizer=optimizer)
+            yield Change("optimizer", {"optimizer": optimizer}, leaner, learning)
+
+
+def _offloads(job: Job) -> Iterator[Change]:
+    more: tuple[tuple[Offload, ...], ...] = (
+        ("activations",),
+        ("optimizer",),
+        ("optimizer", "parameters"),
+        ("activations", "optimizer", "parameters"),
+    )
+    if not job.cluster.chip.host_gb_per_s or job.on_cpu:
+        return
+    for parts in dict.fromkeys(tuple(sorted({*job.offload, *added})) for added in more):
+        if parts != job.offload:
+            yield Change("offload", {"offload": "+".join(parts)}, replace(job, offload=parts), None)

@@ -1,0 +1,1 @@
+"""The web page: a form for each question, over the public API."""
