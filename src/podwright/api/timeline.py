@@ -1,0 +1,42 @@
+"""An estimate's step, pass by pass, for its picture and its trace."""
+
+from collections.abc import Iterator
+
+from podwright.api.estimate import Estimate
+from podwright.evidence.machine import machine_profile
+from podwright.profile.profile import profile_with
+from podwright.training.search import complete
+from podwright.training.timeline import Timeline, timeline
+
+_WORTH_SAYING = 0.001
+
+
+def step_timeline(estimate: Estimate, most_passes: int) -> Timeline:
+    """Past `most_passes`, the micro-batches in the middle of the step are condensed."""
+    job, site, pins = estimate._job, estimate._calibration, estimate.layout.pins()
+    profile = profile_with(site)
+    if site and site.machine:
+        profile = machine_profile(site.machine, job.cluster, site)
+    if estimate.axis_order:
+        pins["axis_order"] = estimate.axis_order
+    return timeline(*complete(job, pins, profile), most_passes)
+
+
+def timeline_notes(estimate: Estimate, step: Timeline) -> Iterator[str]:
+    """Where the timeline is not simply the schedule, played."""
+    if step.condensed:
+        yield (
+            f"To bound the size, {step.condensed:,} of the {estimate.micro_batches:,} "
+            "micro-batches stand in one block."
+        )
+    if step.shortened >= _WORTH_SAYING:
+        yield (
+            "Played pass by pass, these stages wait longer than the estimate's closed form says. "
+            f"To end with it, the passes of all ranks but rank {step.slowest_rank} are shortened "
+            f"by {step.shortened:.1%}."
+        )
+    if (slack := step.slack_s / estimate.step_time_s) >= _WORTH_SAYING:
+        yield (
+            "Played pass by pass, these stages wait less than the estimate's closed form says. "
+            f"The rest, {slack:.1%} of the step, stands after the last pass."
+        )
