@@ -40,7 +40,7 @@ def trust_in(
     time = profile.step_time_range(group)
     if site and site.covers(*constant_keys(job)):
         time = site.step_time_ranges.get(group, time)
-    memory = ranges["memory_low"].value, ranges["memory_high"].value
+    memory = ranges["memory_low"].value_for(group), ranges["memory_high"].value_for(group)
 
     outside = list(gaps(job, layout, parameters, parts.step_s, site.timed_chips if site else ()))
     time, warnings = _beyond(outside, time, profile)

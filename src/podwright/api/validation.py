@@ -21,7 +21,7 @@ from podwright.evidence import calibration as site
 from podwright.evidence.left_out import predict_left_out
 from podwright.evidence.pool import Pool, Predictions, pool_runs
 from podwright.evidence.rows import Skipped
-from podwright.evidence.runs import Run, RunTable, packaged_runs, read_runs
+from podwright.evidence.runs import Packaged, Run, RunTable, packaged_runs, read_runs
 from podwright.evidence.scores import by_source, measured, scores
 from podwright.evidence.serving_runs import is_serving_table
 from podwright.profile.profile import (
@@ -36,16 +36,24 @@ RULE_OF_THUMB_MFU = 0.4
 
 
 def validate(
-    runs: Source | None = None, *, profile: Source | None = None, serving: bool = False
+    runs: Source | None = None,
+    *,
+    profile: Source | None = None,
+    serving: bool = False,
+    finetuning: bool = False,
 ) -> Validation:
-    """Predict each row of a table of training or serving runs, and score it.
+    """Predict each row of a table of training, fine-tuning or serving runs, and score it.
 
-    Without a table, the training runs that ship, or with `serving`, the serving runs.
+    Without a table, the runs that ship: of pre-training, unless `serving` or `finetuning`.
     """
+    if finetuning and (serving or runs is not None):
+        other = "--serving" if serving else "your table, whose columns say what it holds,"
+        raise InputError(f"--finetuning picks the published runs. Give either {other} or that.")
+    packaged: Packaged = "finetuning" if finetuning else "training"
     if serving or (runs is not None and is_serving_table(Path(runs))):
         return validate_serving(runs, profile)
     constants = load_profile(profile)
-    table = packaged_runs() if runs is None else _read(runs, constants.calibration)
+    table = packaged_runs(packaged) if runs is None else _read(runs, constants.calibration)
     constants = _with_machine(table, constants.calibration)
     pool, invalid = pool_runs(table.runs, constants)
     pool, skipped = _usable(pool, table, invalid, runs)
@@ -63,7 +71,7 @@ def validate(
     }
     if runs is None and profile is None:
         for what in ("source", "framework"):
-            unseen = predict_left_out(pool, truth, what)
+            unseen = predict_left_out(pool, truth, what, packaged)
             summary[f"{what}_left_out"] = scores(truth, unseen)
     rows = {row.row: {"id": row.id, "skipped": row.why} for row in skipped} | _rows(pool, predicted)
     return Validation(

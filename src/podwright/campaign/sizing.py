@@ -10,11 +10,10 @@ from podwright.base.units import SECONDS_PER_DAY
 from podwright.campaign.limits import Limit, Limits
 from podwright.hardware.build import resized
 from podwright.hardware.cluster import Cluster
-from podwright.model.counts import parameters
 from podwright.training.job import Job
 from podwright.training.rules import divisors
 from podwright.training.sizing import MOST_CHIPS
-from podwright.training.state_work import MASTER_BYTES, MOMENT_BYTES
+from podwright.training.state_bytes import least_state_bytes
 
 # The search counts layouts rather than seconds, so that every machine gives the same answer.
 # Together these take about 8 s, of which the doublings may use two thirds.
@@ -86,7 +85,7 @@ def nearest_feasible(points: Sequence[Point], limits: Limits) -> dict[Limit, Poi
 def suitable_counts(jobs: Sequence[Job]) -> list[int]:
     """Buildable counts that can hold the optimizer's state and that every batch can share."""
     first = jobs[0]
-    state_bytes = parameters(first.model) * (MASTER_BYTES + MOMENT_BYTES)
+    state_bytes = least_state_bytes(first)
     batch = math.gcd(*(job.batch for job in jobs))
     odd = {odd_part(int(share)) * stages for share in divisors(batch) for stages in _ODD_STAGES}
     odd |= {part * odd_part(first.cluster.chips_per_node) for part in odd}

@@ -7,22 +7,33 @@ from importlib.resources import files
 from typing import Literal
 
 from podwright.evidence.pool import Pool, Predictions
+from podwright.evidence.runs import Packaged
 from podwright.evidence.scores import Measured
 from podwright.evidence.training_fit import predict_unseen
 from podwright.profile.constants import Constants, packaged_constants
+from podwright.profile.profile import FINETUNING
 
-Table = Literal["training", "serving"]
+Table = Packaged | Literal["serving"]
 
 
 def fits_file(table: Table) -> str:
     return f"{table}/left_out.json"
 
 
+def constants_of(table: Table, training: Constants | None = None) -> Constants:
+    """What prices a table's runs. Fine-tuning moves its own constants, and none of the others."""
+    own = packaged_constants(table)
+    if table != FINETUNING:
+        return own
+    others = training or packaged_constants("training")
+    return {name: replace(constant, start=None) for name, constant in others.items()} | own
+
+
 def left_out_fits(
     what: Literal["source", "framework"], table: Table = "training"
 ) -> dict[str, Constants]:
     text = (files("podwright.evidence") / "data" / fits_file(table)).read_text("utf-8")
-    stored, defaults = json.loads(text), packaged_constants(table)
+    stored, defaults = json.loads(text), constants_of(table)
 
     def constants(line: str) -> Constants:
         values = map(float, line.split())
@@ -37,10 +48,10 @@ def left_out_fits(
 
 
 def predict_left_out(
-    pool: Pool, truth: Measured, what: Literal["source", "framework"]
+    pool: Pool, truth: Measured, what: Literal["source", "framework"], table: Packaged = "training"
 ) -> Predictions:
     """The packaged runs, each under the fit that saw nothing of its source or framework."""
-    return predict_unseen(pool, left_out_fits(what), getattr(truth, what))
+    return predict_unseen(pool, left_out_fits(what, table), getattr(truth, what))
 
 
 def stored_form(fits: Mapping[str, Mapping[str, Constants]], table: Table) -> str:
@@ -50,7 +61,7 @@ def stored_form(fits: Mapping[str, Mapping[str, Constants]], table: Table) -> st
         return " ".join(f"{v:g}" for c in _fitted(fit).values() for v in (c.value, *c.by.values()))
 
     lines = {what: {label: line(fit) for label, fit in by.items()} for what, by in fits.items()}
-    return json.dumps({"constants": _names(packaged_constants(table)), **lines}, indent=0) + "\n"
+    return json.dumps({"constants": _names(constants_of(table)), **lines}, indent=0) + "\n"
 
 
 def _fitted(table: Constants) -> Constants:

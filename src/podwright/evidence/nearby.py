@@ -7,18 +7,18 @@ from functools import cache
 from typing import TypeVar
 
 from podwright.evidence.gaps import Gap, unmeasured_kind
-from podwright.evidence.runs import run_group
+from podwright.evidence.runs import Packaged, run_group
 from podwright.evidence.tables import packaged_rows
 from podwright.hardware.catalog import chip_key
+from podwright.profile.profile import FINETUNING
 from podwright.training.job import Job
 from podwright.training.layout import Layout
 
 T = TypeVar("T")
 
-INDEX = "training/index.csv"
 _SCALE_SLACK = 2  # a size within this factor of the measured ones counts as inside
 _ENOUGH_RUNS = 3
-_GROUP_WORDS = {"dense_gpu": "dense GPU", "moe_gpu": "MoE GPU", "tpu": "TPU"}
+_GROUP_WORDS = {"dense_gpu": "dense GPU", "moe_gpu": "MoE GPU", "tpu": "TPU", FINETUNING: "fine-tuning"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +53,13 @@ class IndexRow:
     zero: int
 
 
+_Index = tuple[tuple[MeasuredRun, IndexRow], ...]
+
+
+def index_file(table: Packaged) -> str:
+    return f"{table}/index.csv"
+
+
 def nearest_runs(job: Job, parameters: int, active: int, count: int) -> list[MeasuredRun]:
     """The nearest run of each of the nearest sources."""
     chip, group = job.cluster.chip, run_group(job)
@@ -77,17 +84,19 @@ def nearest_runs(job: Job, parameters: int, active: int, count: int) -> list[Mea
         )
 
     by_source: dict[str, MeasuredRun] = {}
-    for run, _ in sorted(_index(), key=distance):
+    for run, _ in sorted(_index(_table_of(job)), key=distance):
         by_source.setdefault(run.source, run)
     return list(by_source.values())[:count]
 
 
 def fastest_run_of(job: Job, parameters: int) -> MeasuredRun | None:
     """The highest MFU that was published for this model, chip, precision and sequence length."""
+    if job.stack.plain_loop or job.lora:  # whose runs differ in more than these
+        return None
     question = (job.cluster.chip.key, job.precision, job.seq_len)
     same = (
         run
-        for run, row in _index()
+        for run, row in _index(_table_of(job))
         if (run.chip, run.precision, run.seq_len) == question and row.parameters == parameters
     )
     return max(same, key=lambda run: run.mfu, default=None)
@@ -98,24 +107,33 @@ def gaps(
 ) -> Iterator[Gap]:
     """`own_chips` are those that the user's own runs have covered."""
     chip, group = job.cluster.chip, run_group(job)
-    index = _index()
+    index = _index(_table_of(job))
     peers = [(run, row) for run, row in index if row.group == group]
     if chip.key not in own_chips and not (
         chip_key(chip.key) and any(run.chip == chip.key for run, _ in index)
     ):
-        sibling = any(row.architecture == chip.architecture for _, row in index)
+        known = (*index, *_index("training"))
+        sibling = any(row.architecture == chip.architecture for _, row in known)
         yield Gap(f"on {chip.key}" if sibling else f"on a chip like {chip.key}", far=not sibling)
     if unmeasured := unmeasured_kind(job.model):
         yield Gap(f"of {unmeasured}", far=True)
     elif all(row.family != job.model.family and row.parameters != parameters for _, row in index):
         custom = job.model.family == "custom"
         yield Gap("of this custom model" if custom else f"of the {job.model.family} family")
+    if job.stack.plain_loop and job.experts:
+        yield Gap("of a mixture of experts in a fine-tuning loop", far=True)
+    if job.lora and not job.stack.plain_loop:
+        yield Gap(f"with LoRA under {job.stack.name}")
+    if not job.optimizer.startswith("adamw"):
+        yield Gap(f"with {job.optimizer}")
+    if job.steps_on_host and not job.lora:
+        yield Gap("with a whole model stepped by the host's CPUs", far=True)
     if all(run.precision != job.precision for run, _ in index):
         yield Gap(f"in {job.precision}")
-    if layout.pp > 1 and all(row.schedule != layout.schedule for _, row in _same_kind(group)):
+    if layout.pp > 1 and all(row.schedule != layout.schedule for _, row in _same_kind(index, group)):
         yield Gap(f"with the {layout.schedule} schedule")
     for part in job.offload:
-        if all(part not in row.offload for _, row in _same_kind(group)):
+        if not (part == "optimizer" and job.steps_on_host) and all(part not in row.offload for _, row in _same_kind(index, group)):
             yield Gap(f"with {part} offloaded on such chips")
     sharded = sum(row.zero >= 2 for _, row in peers)
     if layout.zero >= 2 and sharded < _ENOUGH_RUNS:
@@ -134,14 +152,18 @@ def gaps(
             yield Gap(f"below {min(seen):,} {unit} among {_GROUP_WORDS[group]} runs")
 
 
-def _same_kind(group: str) -> list[tuple[MeasuredRun, IndexRow]]:
-    return [(run, row) for run, row in _index() if (row.group == "tpu") == (group == "tpu")]
+def _table_of(job: Job) -> Packaged:
+    return "finetuning" if job.stack.plain_loop else "training"
+
+
+def _same_kind(index: _Index, group: str) -> list[tuple[MeasuredRun, IndexRow]]:
+    return [(run, row) for run, row in index if (row.group == "tpu") == (group == "tpu")]
 
 
 @cache
-def _index() -> tuple[tuple[MeasuredRun, IndexRow], ...]:
-    urls = {row["source"]: row["url"] for row in packaged_rows("training/sources.csv")}
-    rows = (row | {"url": urls[row["source"]]} for row in packaged_rows(INDEX))
+def _index(table: Packaged) -> _Index:
+    urls = {row["source"]: row["url"] for row in packaged_rows(f"{table}/sources.csv")}
+    rows = (row | {"url": urls[row["source"]]} for row in packaged_rows(index_file(table)))
     return tuple((_typed(MeasuredRun, row), _typed(IndexRow, row)) for row in rows)
 
 

@@ -16,6 +16,7 @@ from podwright.hardware.accelerator import MAX_CHIPS
 from podwright.hardware.build import build_cluster
 from podwright.hardware.cluster import Cluster
 from podwright.hardware.load import load_cluster
+from podwright.model.adapters import QUANTIZED_BITS
 from podwright.model.inputs import fixed_length, kind_of, with_inputs
 from podwright.model.spec import ModelSpec
 from podwright.profile.machine import LOCAL, Machine
@@ -46,9 +47,11 @@ _INPUTS = ("images", "image_size", "target_len")
 _LAYOUT_NUMBERS = ("tp", "pp", "vpp", "cp", "ep", "zero", "fsdp_group", "micro_batch")
 _SWITCHES = ("sequence_parallel", "compile", "tp_overlap")
 _WORDS = ("recompute", "offload", "attention", "precision", "schedule")
+_FINETUNING = ("optimizer", "loss", "lora_targets", "base_precision")
+_AS_OPTIONS = {"global_batch": "batch", "lora_rank": "lora"}
 NUMBERS = (
     *("year", "chips", "chips_per_node", "scale_out_gbps", "slices", "seq_len", "global_batch"),
-    *("dp", *_INPUTS, *_LAYOUT_NUMBERS),
+    *("dp", "lora_rank", *_INPUTS, *_LAYOUT_NUMBERS),
 )
 COLUMNS = (
     "framework",
@@ -59,6 +62,7 @@ COLUMNS = (
     *NUMBERS,
     *_SWITCHES,
     *_WORDS,
+    *_FINETUNING,
 )
 
 
@@ -93,17 +97,19 @@ class QuestionReader:
         cluster, machine = self._on_local(row) or (self._cluster(row), None)
         cells = (
             {"seq_len": seq_len}
-            | {name: row.whole(name) for name in ("global_batch", *_LAYOUT_NUMBERS)}
+            | {name: row.whole(name) for name in ("global_batch", "lora_rank", *_LAYOUT_NUMBERS)}
             | {name: row.switch(name) for name in _SWITCHES}
-            | {name: row.text(name) for name in _WORDS}
+            | {name: row.text(name) for name in (*_WORDS, *_FINETUNING)}
         )
+        if cells["lora_rank"] is None and str(cells["base_precision"]).lower() not in QUANTIZED_BITS:
+            del cells["base_precision"]  # it repeats the run's precision
         options = Options(seq_len=None if fixed_length(model) else 1, batch=1, stack=GENERIC)
         if machine:
             options = local_options(cluster) | options
         # Each cell is tried as it is added, so that a fault is laid at the right column.
         for column, value in cells.items():
             if value is not None:
-                options |= cast(Options, {column.removeprefix("global_"): value})
+                options |= cast(Options, {_AS_OPTIONS.get(column, column): value})
                 with row.blaming(column):
                     job, pins = job_from(model, cluster, options), pins_from(options)
         stack = as_run_on(self._stack(row, cluster, local=bool(machine)), cluster.chip)
@@ -148,13 +154,15 @@ class QuestionReader:
         return load(f"{slices}x{chip}:{shape}", "slices")
 
     def _stack(self, row: Row, cluster: Cluster, *, local: bool) -> Stack:
-        usual = ENGINE if local else default_stack(cluster)
+        usual = ENGINE if local else default_stack(cluster, lora=bool(row.text("lora_rank")))
         given, year = row.text("framework") or usual, year_of(row)
         name = stack_name(given)
         on_tpu = cluster.chip.kind == "tpu"
         if name is None or (on_tpu and not find_stack(name).runs_on_tpu):
             near = "" if name else suggestion(given, stack_names())
-            name = "maxtext" if on_tpu else GENERIC  # TPUs all go through XLA
+            # TPUs all go through XLA, and most fine-tuning tools through transformers.
+            fine_tunes = any(map(row.text, ("lora_rank", "base_precision")))
+            name = "maxtext" if on_tpu else "transformers" if fine_tunes else GENERIC
             if given.lower() != "other":
                 self.notes.append(f"{given} is priced as {name} in its year.{near}")
         return find_stack(name) if year is None else stack_of_year(name, year)

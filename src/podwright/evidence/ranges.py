@@ -10,6 +10,7 @@ from podwright.evidence.pool import Predictions
 from podwright.evidence.runs import RUN_GROUPS
 from podwright.evidence.scores import Measured
 from podwright.profile.constants import Constants
+from podwright.profile.profile import FINETUNING
 
 TAIL = 0.1
 _LARGE_PEAK_GIB = 64
@@ -21,18 +22,20 @@ def memory_width(peak_gib: Column) -> Column:
 
 
 def fit_ranges(ranges: Constants, truth: Measured, unseen: Predictions) -> Constants:
+    """For the groups that the runs are in. Only those of pre-training set the shared values."""
     time, memory = _ratios(truth, unseen)
-    by_group = {group: range_of(time, truth.source, truth.group == group) for group in RUN_GROUPS}
-    everywhere = np.ones(len(time), bool)
-    fitted = dict(ranges)
-    for side, name in enumerate(("low", "high")):
-        fitted[f"step_time_{name}"] = replace(
-            ranges[f"step_time_{name}"],
-            value=range_of(time, truth.source, everywhere)[side],
-            by={group: bounds[side] for group, bounds in by_group.items()},
-        )
-        value = range_of(memory, truth.source, everywhere)[side]
-        fitted[f"memory_{name}"] = replace(ranges[f"memory_{name}"], value=value)
+    everywhere, fitted = np.ones(len(time), bool), dict(ranges)
+    for figure, ratios in (("step_time", time), ("memory", memory)):
+        shared = range_of(ratios, truth.source, everywhere)
+        groups = [group for group in _groups(truth) if figure == "step_time" or group == FINETUNING]
+        own = {group: range_of(ratios, truth.source, truth.group == group) for group in groups}
+        for side, name in enumerate((f"{figure}_low", f"{figure}_high")):
+            old = ranges[name]
+            fitted[name] = replace(
+                old,
+                value=old.value if FINETUNING in own else shared[side],
+                by=old.by | {group: bounds[side] for group, bounds in own.items()},
+            )
     return fitted
 
 
@@ -40,10 +43,14 @@ def coverage(truth: Measured, unseen: Predictions) -> dict[str, float]:
     """The share of runs inside a range that was built without their source."""
     time, memory = _ratios(truth, unseen)
     everywhere = np.ones(len(time), bool)
-    inside = {group: inside_range(time, truth.source, truth.group == group) for group in RUN_GROUPS}
+    inside = {g: inside_range(time, truth.source, truth.group == g) for g in _groups(truth)}
     inside = {"step_time": np.concatenate(list(inside.values())), **inside}
     inside["peak_memory"] = inside_range(memory, truth.source, everywhere)
     return {name: float(flags.mean()) for name, flags in inside.items()}
+
+
+def _groups(truth: Measured) -> list[str]:
+    return [group for group in RUN_GROUPS if group in truth.group]
 
 
 def _ratios(truth: Measured, unseen: Predictions) -> tuple[Floats, Floats]:

@@ -1,6 +1,6 @@
 """`python -m podwright.evidence.refit`: fit every constant again, and what rests on them.
 
-With the argument `serving`, only the constants of serving, on which nothing rests.
+With the argument `serving` or `finetuning`, only those constants, on which nothing rests.
 """
 
 import csv
@@ -10,17 +10,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
 from podwright.base.files import write_whole
 from podwright.evidence import collectives, kernels
 from podwright.evidence.fitting import write_constants
-from podwright.evidence.left_out import fits_file, stored_form
-from podwright.evidence.nearby import INDEX
+from podwright.evidence.left_out import constants_of, fits_file, stored_form
+from podwright.evidence.nearby import index_file
 from podwright.evidence.pool import Pool, Predictions, pool_runs
 from podwright.evidence.ranges import fit_ranges
-from podwright.evidence.runs import Run, packaged_runs, run_group
+from podwright.evidence.runs import Packaged, Run, packaged_runs, run_group
 from podwright.evidence.scores import measured
 from podwright.evidence.serving_fit import (
     fit_serving,
@@ -33,28 +34,41 @@ from podwright.evidence.serving_pool import pool_benchmarks
 from podwright.evidence.serving_runs import packaged_serving_runs
 from podwright.evidence.training_fit import fit_runs, fits_without, predict_unseen
 from podwright.model.counts import active_parameters, parameters
-from podwright.profile.constants import Constants
-from podwright.profile.profile import Profile, default_profile
+from podwright.profile.constants import Constants, packaged_constants
+from podwright.profile.profile import FINETUNING, Profile, default_profile, with_finetuning
 from podwright.training.search import complete
 
 
 def refit_all(constants_folder: Path, evidence_folder: Path) -> None:
     profile = replace(default_profile(), kernels=kernels.refit(), network=collectives.refit())
-    pool, _ = pool_runs(packaged_runs().runs, profile)
+    for name in ("kernels", "network"):
+        write_constants(constants_folder / f"{name}.toml", getattr(profile, name))
+    for table in get_args(Packaged):
+        profile = refit_runs(constants_folder, evidence_folder, profile, table)
+    refit_serving(constants_folder, evidence_folder, profile)
+
+
+def refit_runs(
+    constants_folder: Path, evidence_folder: Path, profile: Profile, table: Packaged
+) -> Profile:
+    pool, _ = pool_runs(packaged_runs(table).runs, profile)
     assert pool is not None
-    truth = measured(pool.runs)
-    training = fit_runs(pool, truth, profile.training, np.ones(len(pool.runs), bool))
+    truth, own = measured(pool.runs), packaged_constants(table)
+    start = constants_of(table, profile.training)
+    fitted = fit_runs(pool, truth, start, np.ones(len(pool.runs), bool))
     fits: dict[str, Mapping[str, Constants]] = {
-        "source": fits_without(pool, truth, training, truth.source),
-        "framework": fits_without(pool, truth, training, truth.framework),
+        "source": fits_without(pool, truth, fitted, truth.source),
+        "framework": fits_without(pool, truth, fitted, truth.framework),
     }
     unseen = predict_unseen(pool, fits["source"], truth.source)
+    own = {name: fitted[name] for name in own}
+    training = with_finetuning(profile.training, own) if table == FINETUNING else own
     profile = replace(profile, training=training, ranges=fit_ranges(profile.ranges, truth, unseen))
-    for name in ("kernels", "network", "training", "ranges"):
-        write_constants(constants_folder / f"{name}.toml", getattr(profile, name))
-    write_whole(evidence_folder / fits_file("training"), stored_form(fits, "training"))
-    write_whole(evidence_folder / INDEX, _index_csv(pool, unseen, profile))
-    refit_serving(constants_folder, evidence_folder, profile)
+    write_constants(constants_folder / f"{table}.toml", own)
+    write_constants(constants_folder / "ranges.toml", profile.ranges)
+    write_whole(evidence_folder / fits_file(table), stored_form(fits, table))
+    write_whole(evidence_folder / index_file(table), _index_csv(pool, unseen, profile))
+    return profile
 
 
 def refit_serving(constants_folder: Path, evidence_folder: Path, profile: Profile) -> None:
@@ -112,5 +126,7 @@ if __name__ == "__main__":
     )
     if sys.argv[1:] == ["serving"]:
         refit_serving(constants, evidence, default_profile())
+    elif sys.argv[1:] == ["finetuning"]:
+        refit_runs(constants, evidence, default_profile(), "finetuning")
     else:
         refit_all(constants, evidence)

@@ -4,14 +4,17 @@ from dataclasses import dataclass
 from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
+from typing import Literal
 
 from podwright.base.table import Row, read_table
 from podwright.evidence import questions
 from podwright.evidence.questions import LocalLookup, Question, QuestionReader
 from podwright.evidence.rows import Skipped, read_rows
+from podwright.profile.profile import FINETUNING
 from podwright.training.job import Job
 
-RUN_GROUPS = ("dense_gpu", "moe_gpu", "tpu")
+Packaged = Literal["training", "finetuning"]
+RUN_GROUPS = ("dense_gpu", "moe_gpu", "tpu", FINETUNING)
 _MEASURED = ("step_time_s", "peak_memory_gib")
 _COLUMNS = ("id", "source", *questions.COLUMNS, "outcome", *_MEASURED, "reported", "notes")
 
@@ -39,12 +42,14 @@ def run_group(job: Job) -> str:
     """Step times are scored, and get their ranges, in these groups."""
     if job.cluster.chip.kind == "tpu":
         return "tpu"
+    if job.stack.plain_loop:
+        return FINETUNING
     return "moe_gpu" if job.experts else "dense_gpu"
 
 
 @cache
-def packaged_runs() -> RunTable:
-    return read_runs(Path(str(files("podwright.evidence") / "data" / "training" / "runs.csv")))
+def packaged_runs(table: Packaged = "training") -> RunTable:
+    return read_runs(Path(str(files("podwright.evidence") / "data" / table / "runs.csv")))
 
 
 def read_runs(path: Path, local: LocalLookup | None = None) -> RunTable:

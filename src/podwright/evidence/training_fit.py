@@ -20,6 +20,7 @@ _OF_MEMORY = (
     "activation_reserve",
     "logit_reserve",
     "churn_reserve",
+    "gather_reserve",
     "context_gib",
     "communicator_gib",
 )

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, NamedTuple, get_args
 
 from annotated_types import Ge, Le, Len
 
@@ -13,7 +13,7 @@ from podwright.model.operations import Contraction, Operation, Projection
 from podwright.model.spec import ModelSpec
 
 MAX_RANK = 4096
-# `all` is PEFT's all-linear: every matrix of the blocks but the routers.
+# `all` is PEFT's all-linear: every matrix of the blocks.
 Target = Literal["all", "q", "k", "v", "o", "gate", "up", "down"]
 BasePrecision = Literal["fp32", "bf16", "fp16", "fp8", "int8", "nf4", "fp4", "int4"]
 # With their scales. bitsandbytes gives 64 weights an 8-bit one, and 256 of those a 32-bit one.
@@ -31,9 +31,15 @@ QUANTIZED_BITS: dict[BasePrecision, float] = {
 _QKV: tuple[Projection, ...] = ("q", "k", "v")
 _GATED: tuple[Projection, ...] = ("gate", "up")
 _JOINED: dict[str, tuple[tuple[Projection, ...], ...]] = {
-    **dict.fromkeys(("gpt2", "gpt_bigcode", "gpt_neox", "bloom", "falcon", "mpt", "qwen"), (_QKV,)),
-    **dict.fromkeys(("phi3", "chatglm"), (_QKV, _GATED)),
+    **dict.fromkeys(("gpt2", "gpt_bigcode", "gpt_neox", "bloom", "falcon", "mpt"), (_QKV,)),
+    "phi3": (_QKV, _GATED),
 }
+# These hold them as bare tensors, which PEFT does not find by a module's name.
+_QWEN3_5 = ("qwen3_5_moe", "qwen3_5_moe_text")
+_PLAIN_ROUTERS = ("gpt_oss", "jamba", *_QWEN3_5)
+PLAIN_EXPERTS = (*_PLAIN_ROUTERS, "phimoe", "llama4", "llama4_text", "gemma4", "gemma4_text")
+# How many modules read a recurrent layer's input.
+_SCAN_INPUTS = {"qwen3_next": 2, **dict.fromkeys(("qwen3_5", "qwen3_5_text", *_QWEN3_5), 4)}
 _ALIASES = {
     "all-linear": "all",
     "query": "q",
@@ -58,6 +64,13 @@ class Lora(Record):
         return "all" in self.targets or projection in self.targets
 
 
+class Adapter(NamedTuple):
+    """A is [inner, rank] and B is [rank, columns]."""
+
+    rank: int
+    columns: Column
+
+
 def parse_targets(text: str) -> tuple[Target, ...]:
     """Names joined by + or commas, in the order of a block. `q_proj` is `q`."""
     words = [word for word in re.split(r"[+,;\s]+", str(text).lower()) if word]
@@ -73,24 +86,40 @@ def joined_projections(model: ModelSpec) -> tuple[tuple[Projection, ...], ...]:
     return _JOINED.get(model.family, ())
 
 
-def adapter_columns(op: Operation, lora: Lora | None, model: ModelSpec) -> list[Column]:
-    """The width of the output of each adapter on an operation of a block."""
-    if lora is None or not isinstance(op, Contraction) or op.role in ("router", "head"):
+def adapters_on(op: Operation, lora: Lora | None, model: ModelSpec) -> list[Adapter]:
+    """As PEFT 0.22 places them on the modules of transformers 5."""
+    if lora is None or not isinstance(op, Contraction) or not _is_module(op, model.family):
         return []
-    names = op.projections or (None,) * len(op.matrices)
-    joined = (*joined_projections(model), *(_GATED,) * (op.role == "expert"))
-    modules: dict[object, Column] = {}
-    for index, (name, columns) in enumerate(zip(names, op.matrices, strict=True)):
+    if not op.projections:
+        count = _SCAN_INPUTS.get(model.family, 1) if op.name == "scan input" else len(op.matrices)
+        return [Adapter(lora.rank, op.columns / count)] * count * lora.adapts(None)
+    joined = (_GATED,) if op.role == "expert" else joined_projections(model)
+    modules: dict[tuple[Projection, ...], Column] = {}
+    for name, columns in zip(op.projections, op.matrices, strict=True):
         together = next((group for group in joined if name in group), (name,))
         if any(map(lora.adapts, together)):
-            key = together if name else index
-            modules[key] = modules.get(key, 0) + columns
-    return list(modules.values())
+            modules[together] = modules.get(together, 0) + columns
+    # One adapter of twice the rank stands for those of an expert's gate and up.
+    rank = lora.rank * (len(op.matrices) if op.role == "expert" else 1)
+    return [Adapter(rank, columns) for columns in modules.values()]
 
 
 def adapter_weights(op: Operation, lora: Lora | None, model: ModelSpec) -> Column:
-    """A is [inner, rank] and B is [rank, columns]."""
-    if lora is None or not isinstance(op, Contraction):
+    if not isinstance(op, Contraction):
         return 0
-    sides = sum(op.inner + columns for columns in adapter_columns(op, lora, model))
-    return op.groups * lora.rank * sides
+    return op.groups * sum(a.rank * (op.inner + a.columns) for a in adapters_on(op, lora, model))
+
+
+def is_quantized(op: Operation) -> bool:
+    """In a quantized base. Embeddings, the head, routers and convolutions stay wide."""
+    return isinstance(op, Contraction) and _is_matrix(op) and op.role != "router"
+
+
+def _is_matrix(op: Contraction) -> bool:
+    return op.role != "head" and op.taps == 1 and not op.reads_data
+
+
+def _is_module(op: Contraction, family: str) -> bool:
+    if op.role == "expert":
+        return family not in PLAIN_EXPERTS
+    return _is_matrix(op) and not (op.name == "router" and family in _PLAIN_ROUTERS)

@@ -68,6 +68,15 @@ def forward_flops(model: ModelSpec, seq_len: int) -> float:
     )
 
 
+def training_flops(model: ModelSpec, seq_len: int, lora: Lora | None) -> float:
+    """Backward costs twice the forward pass, and half of that is for the weights' gradients."""
+    total = 3 * forward_flops(model, seq_len)
+    for repeats, op in _computations(model, seq_len) if lora else ():
+        if isinstance(op, Contraction):
+            total += repeats * float(6 * op.rows * adapter_weights(op, lora, model) - op.flops)
+    return total
+
+
 def _cached_bytes(model: ModelSpec, elements: Callable[[AttentionCore], Column]) -> int | None:
     cores = ((repeats, op) for repeats, op in _computations(model) if isinstance(op, AttentionCore))
     return round(2 * sum(repeats * float(elements(op)) for repeats, op in cores)) or None

@@ -61,7 +61,7 @@ def quantized(model: ModelSpec, stated: Any) -> ModelSpec:
         found = _quantization(model, stated)
     except InputError as error:
         return unpriced(model, str(error))
-    note = f"The checkpoint's weights are {found.weights}. Only serving counts them so."
+    note = f"The checkpoint's weights are {found.weights}. Only serving and LoRA count them so."
     return replace(model, quantization=found, notes=(*model.notes, note))
 
 

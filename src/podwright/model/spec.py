@@ -317,7 +317,7 @@ Part = Literal["attention", "mlp", "shared", "expert", "head"]
 
 @dataclass(frozen=True, kw_only=True)
 class Quantization(Record):
-    """How a checkpoint stores its matrices. It changes no count, and only serving reads it."""
+    """How a checkpoint stores its matrices. No count changes; only serving and LoRA read it."""
 
     weights: WeightFormat
     operands: Literal["fp8", "int8", "fp4"] | None = None  # None: matmuls widen the weights

@@ -18,6 +18,7 @@ from podwright.profile.machine import LOCAL, Machine
 from podwright.profile.serving import Figure
 
 PROFILE_VERSION = 1
+FINETUNING = "finetuning"  # the key of plain loops' own constants, and their group of runs
 _HEADING = (
     "# Written by `podwright calibrate`. Constants that are not listed keep their defaults.\n"
 )
@@ -106,6 +107,7 @@ class Profile:
 def default_profile() -> Profile:
     tables = ("kernels", "network", "training", "ranges")
     kernels, network, training, ranges = map(packaged_constants, tables)
+    training = with_finetuning(training, packaged_constants(FINETUNING))
     return Profile(kernels=kernels, network=network, training=training, ranges=ranges)
 
 
@@ -115,6 +117,10 @@ def profile_with(calibration: Calibration | None) -> Profile:
     local = site.machine.training if site.machine else {}
     training = with_values(defaults.training, {name: {LOCAL: local[name]} for name in local})
     return replace(defaults, training=with_values(training, site.training), calibration=calibration)
+
+
+def with_finetuning(training: Constants, own: Constants) -> Constants:
+    return with_values(training, {name: {FINETUNING: own[name].value} for name in own})
 
 
 def with_values(constants: Constants, values: dict[str, dict[str, float]]) -> Constants:

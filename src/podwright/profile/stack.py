@@ -25,6 +25,7 @@ Fusion = Literal[
     "softmax",
     "optimizer",
     "accumulation",
+    "adapter",
 ]
 Optimizer = Literal["adamw", "adamw-bf16", "adamw-8bit", "adafactor", "muon", "sgd"]
 Loss = Literal["full", "chunked"]
@@ -88,7 +89,10 @@ class Stack(Record):
     # counted, fitted constants stand for them.
     counts_small_terms: bool
     pads_vocabulary: bool  # to whole matmul tiles on each tensor-parallel rank
-    chunks_loss: bool  # the head makes its gradients in the forward pass, a chunk at a time
+    chunks_loss: bool  # the loss takes a few tokens at a time
+    loss_chunks: Annotated[int, Ge(0)]  # of a micro-batch; 0 sizes them by the model's width
+    # What a chunked loss keeps of every logit. With 0, the head makes its gradients chunk by chunk.
+    chunked_logit_bytes: Annotated[float, Ge(0)]
     masks_windows: bool  # a sliding window is a mask, under which every score is computed
     exchanges_heads: bool  # context parallelism trades tokens for heads (Ulysses), and has no ring
     # Every ZeRO stage is FSDP: fp32 master shards, gathered for use, and once a step in a pipeline.
@@ -99,6 +103,15 @@ class Stack(Record):
     # Experts stay whole under ep, their outputs are weighed once they are back, and the norm before
     # their router is not one that selective recomputation reruns.
     plain_experts: bool
+    # A fine-tuning loop over PyTorch modules. It frees gradients after the step, keeps a master
+    # copy only for `adamw`, and has constants of its own (finetuning.toml).
+    plain_loop: bool
+    # Its ZeRO stages are DeepSpeed's: always a master copy, gradients cast to fp32 for the step,
+    # and hooks that gather module by module.
+    deepspeed_zero: bool
+    adapter_copy_bytes: Annotated[float, Ge(0)]  # that each adapter keeps of its input, as its own
+    unpack_bytes: Annotated[float, Ge(0)]  # moved for each integer weight, beyond one kernel's
+    widens_ends: bool  # beside a bitsandbytes base, it holds the other weights in fp32
     gradient_bytes: Positive
     bucket_bytes: Annotated[float, Ge(0)]  # of a second copy, which DDP reduces without ZeRO
     reduce_bytes: Positive  # of a gradient on the wire
@@ -114,9 +127,13 @@ class Stack(Record):
         return "chunked" if self.chunks_loss else "full"
 
     @property
+    def fuses_head(self) -> bool:
+        return self.chunks_loss and not self.chunked_logit_bytes
+
+    @property
     def fuses_blocks(self) -> bool:
         """With kernels of its own, which leaves a compiler nothing to gain."""
-        return all(work in self.fused for work in get_args(Fusion) if work not in _BEYOND_BLOCKS)
+        return set(get_args(Fusion)) <= {*self.fused, *_BEYOND_BLOCKS, "adapter"}
 
     @property
     def gains_by_compiling(self) -> bool:

@@ -15,6 +15,7 @@ class TrainingConstants:
     expert_slowdown: float
     dispatch_s: float
     expert_dispatch_s: float
+    hook_s: float
     routing_wait_s: float
     exchange_wait_s: float
     step_overhead_s: float
@@ -31,10 +32,12 @@ class TrainingConstants:
     sync_hidden: float
     pp_hidden: float
     offload_efficiency: float
+    host_step_gb_per_s: float
     chip_spread: float
     activation_reserve: float
     logit_reserve: float
     churn_reserve: float
     regather_reserve: float
+    gather_reserve: float
     context_gib: float
     communicator_gib: float

@@ -16,6 +16,7 @@ SCORE_NAMES = {
     "step_time_error_dense_gpu": "Step time error, dense on GPUs",
     "step_time_error_moe_gpu": "Step time error, MoE on GPUs",
     "step_time_error_tpu": "Step time error, TPUs",
+    "step_time_error_finetuning": "Step time error, fine-tuning",
     "peak_memory_error": "Peak memory error",
     "ran_called_fitting": "Runs that ran, called fitting",
     "oom_called_not_fitting": "Out-of-memory runs, called not fitting",

@@ -7,6 +7,7 @@ import numpy as np
 
 from podwright.base.columns import Column, Floats
 from podwright.kernels.scan import checkpoint_bytes
+from podwright.model.adapters import is_quantized
 from podwright.model.operations import (
     AttentionCore,
     Collective,
@@ -29,9 +30,35 @@ class Tensor(NamedTuple):
 
 
 def tensors(ops: Sequence[Operation], job: Job, tp: Floats) -> list[Tensor]:
-    return [
+    left = [
         _tensor(op, following, job, tp) for op, following in zip(ops, [*ops[1:], None], strict=True)
     ]
+    return _with_frozen_weights(ops, left, job) if job.lora else left
+
+
+def _with_frozen_weights(
+    ops: Sequence[Operation], left: Sequence[Tensor], job: Job
+) -> list[Tensor]:
+    """A frozen matmul needs no input for its gradient. An adapter does, or makes its own copy."""
+    wide, copy_bytes = job.activation_bytes, job.stack.adapter_copy_bytes * (not job.stack.compile)
+    frozen, read_again = [], False
+    for op, (saved_bytes, output_bytes) in zip(reversed(ops), reversed(left), strict=True):
+        if isinstance(op, Contraction):
+            adapters = job.adapters_on(op)
+            read_again = bool(adapters) and not copy_bytes
+            each = sum(adapter.rank * wide + op.inner * copy_bytes for adapter in adapters)
+            saved_bytes = saved_bytes + op.groups * op.rows * each
+        elif isinstance(op, Elementwise):
+            if op.feeds_matmul and not read_again:
+                saved_bytes = saved_bytes - op.output * (1 if job.is_8_bit else wide)
+            if op.kind == "norm" and fusing(op, job.stack).extra_outputs:
+                saved_bytes = (
+                    saved_bytes - op.output * wide
+                )  # what its weight's gradient would read
+        elif isinstance(op, Collective) and op.feeds_backward and not read_again:
+            saved_bytes = op.kept * wide
+        frozen.append(Tensor(saved_bytes, output_bytes))
+    return frozen[::-1]
 
 
 def kept_bytes(
@@ -60,7 +87,7 @@ def kept_bytes(
 
 
 def gradient_scratch_bytes(ops: Sequence[Operation], job: Job) -> Column:
-    """The gradients into and out of the largest tensor, and a weight's before it is added up."""
+    """The gradients into and out of the largest tensor, and one matrix in passing."""
     largest: Column = 0
     matrix: Column = 0
     for op in ops:
@@ -69,7 +96,9 @@ def gradient_scratch_bytes(ops: Sequence[Operation], job: Job) -> Column:
         if not (isinstance(op, Contraction) and op.role == "head"):
             largest = np.maximum(largest, op.output)
         if not job.stack.fuses("accumulation"):
-            matrix = np.maximum(matrix, op.weights)
+            matrix = np.maximum(matrix, job.trained_weights(op))
+        if job.quantized_bytes and is_quantized(op):
+            matrix = np.maximum(matrix, op.weights)  # expanded for its matmul
     return (2 * largest + matrix) * job.activation_bytes
 
 
@@ -89,17 +118,21 @@ def score_scratch_bytes(ops: Sequence[Operation], job: Job) -> Column:
 
 
 def logit_bytes(ops: Sequence[Operation], job: Job) -> Column:
-    logits: Column = 0
+    stack = job.stack
+    total: Column = 0
     for op in ops:
         if isinstance(op, Elementwise) and op.kind == "loss":
-            logits = op.read / loss_chunks(op.output, job)
-    return logits * max(job.stack.logit_bytes, job.activation_bytes)
+            in_use = max(stack.logit_bytes, job.activation_bytes) / loss_chunks(op.output, job)
+            total = op.read * (in_use + stack.chunks_loss * stack.chunked_logit_bytes)
+    return total
 
 
 def loss_chunks(tokens: Column, job: Job) -> Column:
     """How many full chunks a micro-batch's tokens make in the head."""
     if not job.stack.chunks_loss:
         return 1
+    if job.stack.loss_chunks:
+        return np.minimum(job.stack.loss_chunks, tokens)
     return np.maximum(tokens / loss_chunk_tokens(job.model.decoder.width), 1)
 
 
@@ -142,9 +175,9 @@ def _tensor(op: Operation, following: Operation | None, job: Job, tp: Floats) ->
             saved_bytes = saved_bytes + masked * op.query_len * op.key_len * wide
     elif isinstance(op, Scan):
         saved_bytes = saved_bytes + checkpoint_bytes(op)
-    elif isinstance(op, Contraction) and op.role == "head" and job.stack.chunks_loss:
+    elif isinstance(op, Contraction) and op.role == "head" and job.stack.fuses_head:
         # The table's gradient waits for the backward pass, and the input's in place of the input.
-        saved_bytes = op.inner * op.columns * wide
+        saved_bytes = op.inner * (op.rows if job.lora else op.columns) * wide
     elif isinstance(op, Elementwise):
         if op.feeds_matmul:
             saved_bytes = op.output * operand

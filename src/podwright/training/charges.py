@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Literal, NamedTuple
 
 import numpy as np
 
-from podwright.base.columns import Column, Floats, Ints, round_up
+from podwright.base.columns import Column, Ints, round_up
 from podwright.base.units import ELEMENT_BYTES
 from podwright.kernels.attention import AttentionKernel, attention_s
 from podwright.kernels.device import Device
@@ -26,55 +25,12 @@ from podwright.model.operations import (
 )
 from podwright.network.collectives import collective_s
 from podwright.network.groups import Group
+from podwright.training.accounts import Charge
 from podwright.training.activations import loss_chunks, stores_scores
+from podwright.training.adapter_charges import adapter_charges, expansion_charges
 from podwright.training.eager import fusing
 from podwright.training.job import Job
 from podwright.training.recompute import is_regathered
-
-
-class PassWork(NamedTuple):
-    """The accounts of one pass through a layer."""
-
-    dense_s: Floats
-    expert_s: Floats
-    weight_gradient_s: Floats  # the part of those two that no other stage waits for
-    attention_s: Floats
-    elementwise_s: Floats
-    accumulate_s: Floats
-    cast_s: Floats
-    launches: Floats
-    expert_launches: Floats
-    routings: Floats
-    exchanges: Floats
-    tp_s: Floats
-    tp_overlapped_s: Floats
-    cp_s: Floats
-    ep_s: Floats
-
-
-Account = Literal[
-    "dense_s",
-    "expert_s",
-    "weight_gradient_s",
-    "attention_s",
-    "elementwise_s",
-    "accumulate_s",
-    "cast_s",
-    "launches",
-    "expert_launches",
-    "routings",
-    "exchanges",
-    "tp_s",
-    "tp_overlapped_s",
-    "cp_s",
-    "ep_s",
-]
-
-
-class Charge(NamedTuple):
-    account: Account
-    forward: Column
-    backward: Column
 
 
 def runs_in_8_bits(op: Contraction, job: Job) -> bool:
@@ -84,12 +40,14 @@ def runs_in_8_bits(op: Contraction, job: Job) -> bool:
 
 def compute_charges(op: Computation, job: Job, device: Device) -> Iterator[Charge]:
     match op:
-        case Contraction(role="head") if job.stack.chunks_loss:
+        case Contraction(role="head") if job.stack.fuses_head:
             yield from _chunked_head(op, job, device)
-        case Elementwise(kind="loss") if job.stack.chunks_loss:
+        case Elementwise(kind="loss") if job.stack.fuses_head:
             yield from _chunked_loss(op, job, device)
         case Contraction():
             yield from _contraction(op, job, device)
+            yield from adapter_charges(op, job, device)
+            yield from expansion_charges(op, job, device)
         case AttentionCore():
             yield from _attention(op, job, device)
         case Scan():
@@ -105,9 +63,9 @@ def compute_charges(op: Computation, job: Job, device: Device) -> Iterator[Charg
             yield Charge(
                 "elementwise_s",
                 stream_s(device, rows_bytes),
-                stream_s(device, rows_bytes + table_bytes, 2),
+                0 if job.lora else stream_s(device, rows_bytes + table_bytes, 2),
             )
-            yield Charge("launches", 1, 2)
+            yield Charge("launches", 1, 0 if job.lora else 2)
 
 
 def network_charges(
@@ -170,7 +128,9 @@ def _contraction(op: Contraction, job: Job, device: Device) -> Iterator[Charge]:
     # Each micro-batch adds its weight gradient to the running sum: in the matmul's epilogue, where
     # it hides behind the arithmetic, or in a pass of its own.
     matrix = op.groups * op.inner * op.columns * (op.rows > 0)
-    if stack.fuses("accumulation"):
+    if job.lora:
+        weight_s = 0
+    elif stack.fuses("accumulation"):
         weight_s = np.maximum(weight_s, stream_s(device, matrix * 2 * job.gradient_bytes))
     else:
         moved = matrix * (job.activation_bytes + 2 * job.gradient_bytes)
@@ -182,7 +142,7 @@ def _contraction(op: Contraction, job: Job, device: Device) -> Iterator[Charge]:
         input_s * (not op.reads_data) + weight_s,
     )
     yield Charge("weight_gradient_s", 0, weight_s)
-    yield Charge("launches", kernels, 2 * kernels)
+    yield Charge("launches", kernels, (1 if job.lora else 2) * kernels)
     if op.role == "expert" and stack.grouped_experts:
         # One call from Python, which still launches a matmul, and any casts, for each expert.
         each = op.groups * (1 + narrow)

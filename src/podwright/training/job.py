@@ -7,14 +7,16 @@ from typing import Annotated, Literal, get_args
 
 from annotated_types import Ge, Le
 
+from podwright.base.columns import Column
 from podwright.base.errors import InputError
 from podwright.base.records import Record
 from podwright.base.units import ELEMENT_BYTES, GIB
 from podwright.hardware.accelerator import Accelerator
 from podwright.hardware.cluster import Cluster
-from podwright.model.adapters import Lora
-from podwright.model.counts import forward_flops
+from podwright.model.adapters import QUANTIZED_BITS, Adapter, Lora, adapter_weights, adapters_on
+from podwright.model.counts import training_flops
 from podwright.model.inputs import MAX_SEQ_LEN, kind_of
+from podwright.model.operations import Computation, Operation
 from podwright.model.spec import Attention, Experts, LatentAttention, ModelSpec
 from podwright.model.towers import Unit, lengths, sequence_tokens, stream_elements, units
 from podwright.profile.stack import Optimizer, Overlap, Stack
@@ -79,8 +81,8 @@ class Job(Record):
 
     @cached_property
     def peak_step_s(self) -> float:
-        """A step at 100% MFU. Backward costs twice the forward pass; recomputation is no work."""
-        flops = 3 * self.batch * forward_flops(self.model, self.seq_len)
+        """A step at 100% MFU. Recomputation is no work."""
+        flops = self.batch * training_flops(self.model, self.seq_len, self.lora)
         return flops / (
             self.cluster.chips * (self.cluster.chip.peak_flops_per_s(self.precision) or 0)
         )
@@ -100,6 +102,38 @@ class Job(Record):
     @property
     def host_bytes_per_s(self) -> float:
         return (self.cluster.chip.host_gb_per_s or math.inf) * 1e9
+
+    @property
+    def host_capacity_bytes(self) -> float:
+        """One chip's share of its node's memory."""
+        return (self.host_memory_gib or math.inf) * GIB / self.node_chips
+
+    @property
+    def node_chips(self) -> int:
+        return min(self.cluster.chips, self.cluster.chips_per_node)
+
+    @property
+    def steps_on_host(self) -> bool:
+        """XLA brings offloaded state back to the chip instead."""
+        return "optimizer" in self.offload and not self.stack.whole_graph
+
+    def adapters_on(self, op: Operation) -> list[Adapter]:
+        return adapters_on(op, self.lora, self.model)
+
+    def trained_weights(self, op: Computation) -> Column:
+        return adapter_weights(op, self.lora, self.model) if self.lora else op.weights
+
+    @property
+    def frozen_bytes(self) -> float:
+        """Of a frozen weight that is not quantized."""
+        base = self.lora and self.lora.base_precision
+        return 4 if base == "fp32" else 2 if base in ("bf16", "fp16") else self.activation_bytes
+
+    @property
+    def quantized_bytes(self) -> float | None:
+        """Of one that is."""
+        base = self.lora.base_precision if self.lora else None
+        return QUANTIZED_BITS[base] / 8 if base in QUANTIZED_BITS else None
 
     @property
     def is_8_bit(self) -> bool:

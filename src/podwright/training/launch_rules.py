@@ -90,6 +90,8 @@ def launchability(flag: str, job: Job, rows: Layouts) -> Iterator[Rule]:
             )
         case "zero":
             yield Rule(_among(rows, flag, launch.zero), lambda r: f"zero {r.zero}")
+            if job.stack.plain_loop and job.steps_on_host:
+                yield Rule(rows.zero > 0, lambda r: "--offload optimizer without ZeRO")
             yield Rule(
                 (rows.pp == 1) | _among(rows, flag, launch.zero_with_pipeline),
                 lambda r: f"zero {r.zero} in a pipeline",
@@ -97,6 +99,11 @@ def launchability(flag: str, job: Job, rows: Layouts) -> Iterator[Rule]:
             yield Rule(
                 (rows.ep == 1) | _among(rows, flag, launch.zero_with_experts),
                 lambda r: f"zero {r.zero} with expert parallelism",
+            )
+        case "fsdp_group" if job.stack.plain_loop:
+            whole = (rows.zero == 0) | (rows.fsdp_group == rows.dp * rows.cp)
+            yield Rule(
+                whole, lambda r: f"state sharded over only {r.fsdp_group} of {r.dp} replicas"
             )
         case "vpp":
             yield Rule((rows.vpp == 1) | bool(launch.virtual_schedules), lambda r: "vpp above 1")
@@ -139,6 +146,8 @@ def launchability(flag: str, job: Job, rows: Layouts) -> Iterator[Rule]:
 def _engine_launchability(flag: str, job: Job, rows: Layouts) -> Iterator[Rule]:
     """Our engine cuts a model by layers or by positions only if it has one row of tokens."""
     kind, model = kind_of(job.model), job.model
+    if job.lora and flag in ("tp", "pp", "cp", "ep"):
+        yield Rule(getattr(rows, flag) == 1, lambda r: f"--lora with {flag} above 1")
     if flag in _ALONG_TOKENS and kind in ("encoder-decoder", "vision model"):
         whole = getattr(rows, flag) == (flag != "sequence_parallel")
         yield Rule(whole, lambda r: f"{_ALONG_TOKENS[flag]} for the {kind} {model.name}")

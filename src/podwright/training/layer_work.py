@@ -7,9 +7,10 @@ import numpy as np
 
 from podwright.base.columns import Column, Flags, Floats, Ints
 from podwright.kernels.device import Device
-from podwright.model.operations import Axis, Collective, Operation
+from podwright.model.operations import Axis, Collective, Contraction, Operation
 from podwright.network.fabric import Fabric
 from podwright.network.groups import Group, group_at
+from podwright.training.accounts import Charge, PassWork
 from podwright.training.activations import (
     gradient_scratch_bytes,
     kept_bytes,
@@ -18,7 +19,7 @@ from podwright.training.activations import (
     score_scratch_bytes,
     tensors,
 )
-from podwright.training.charges import Charge, PassWork, compute_charges, network_charges
+from podwright.training.charges import compute_charges, network_charges
 from podwright.training.job import Job
 from podwright.training.layout import RECOMPUTES, Layouts, distinct
 from podwright.training.recompute import rerun_shares
@@ -41,6 +42,7 @@ class LayerWork:
     w_per_tflops: (
         Floats  # the chip's power limit over its 16-bit peak; infinite if it sets no limit
     )
+    hooks: Floats  # the modules around which ZeRO-3 runs Python, in each pass
     offload_s: Floats  # on the host link, each way
     kept_bytes: Floats
     operand_bytes: Floats  # of its weight gradients, where a plain pipeline puts those off
@@ -54,6 +56,7 @@ def derive_layers(
 ) -> tuple[LayerWork, Ints]:
     """The work, and the row of it that each layout uses."""
     overlaps_ep = _overlaps_ep(job, layouts)
+    hooked = (layouts.zero == 3) & job.stack.deepspeed_zero
     sharding = (layouts.tp, layouts.cp, layouts.ep, expert_tp(job, layouts))
     first, index = distinct(
         *sharding,
@@ -62,6 +65,7 @@ def derive_layers(
         layouts.placement,
         layouts.recompute,
         overlaps_ep,
+        *((hooked,) if job.stack.deepspeed_zero else ()),
     )
     rows = layouts.take(first)
     # Kernels depend on the shapes alone, and collectives on where the ranks sit as well.
@@ -90,6 +94,7 @@ def derive_layers(
     rerun = np.zeros((accounts, layers, len(policies), len(sites)))
     kept, scratch = np.zeros((2, layers, len(policies), len(shapes)))
     logits, churn, operands = np.zeros((3, layers, len(shapes)))
+    modules = np.zeros((layers, 1))
     for layer, ops in enumerate(operations(job, rows.take(shapes))):
         recomputes = 0 < layer < layers - 1
         nothing: Sequence[Column] = [0] * len(ops)
@@ -106,6 +111,7 @@ def derive_layers(
                     share = shares[position]
                     if isinstance(share, np.ndarray) or share:
                         rerun[account, layer, policy] += by_site(share) * charge.forward
+        modules[layer] = _modules(ops, job) if job.stack.deepspeed_zero else 0
         left = tensors(ops, job, tp)
         churn[layer] = gradient_scratch_bytes(ops, job)
         alive = kept_bytes(ops, left, nothing, job) + churn[layer] + score_scratch_bytes(ops, job)
@@ -134,6 +140,7 @@ def derive_layers(
         host_computes=np.broadcast_to(float(job.on_cpu), len(rows)),
         narrow=np.broadcast_to(is_block * float(job.is_8_bit), kept_by_row.shape),
         w_per_tflops=np.broadcast_to(device.w_per_tflops, len(rows)),
+        hooks=modules * hooked[first],
         offload_s=kept_by_row / job.host_bytes_per_s * job.offloads_activations,
         kept_bytes=kept_by_row,
         operand_bytes=operands[:, shape_of_row],
@@ -141,6 +148,17 @@ def derive_layers(
         churn_bytes=churn[:, shape_of_row],
         logit_bytes=logits[:, shape_of_row],
     ), index
+
+
+def _modules(ops: Sequence[Operation], job: Job) -> int:
+    """Those that hold weights. An adapter is two."""
+    return sum(
+        len(op.matrices) + 2 * len(job.adapters_on(op))
+        if isinstance(op, Contraction)
+        else bool(np.any(op.weights))
+        for op in ops
+        if not isinstance(op, Collective)
+    )
 
 
 def _overlaps_ep(job: Job, layouts: Layouts) -> Flags:

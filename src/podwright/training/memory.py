@@ -80,23 +80,34 @@ def price_memory(work: Work, constants: TrainingConstants) -> PeakMemory:
     scratch_beyond_logits = np.maximum(block_scratch - held[-1] * logit[-1], 0)
 
     gathered = state.gathered_bytes.take(work.state_row, axis=-1)
-    fixed = state.weight_bytes + state.gradient_bytes + state.optimizer_bytes
-    buffers = gathered + message_bytes + scratch_beyond_logits
+    gradients = state.gradient_bytes.take(work.state_row, axis=-1)
     # Freed blocks of one size cannot serve another, so short-lived tensors cost extra.
     allocator = work.caches_blocks * (
         activations * constants.activation_reserve
         + logits * constants.logit_reserve
         + np.max((held > 0) * churn[:, None], axis=0) * constants.churn_reserve
         + state.regathered_bytes.take(work.state_row, axis=-1) * constants.regather_reserve
+        + gathered * constants.gather_reserve
     )
-    tensors = fixed.take(work.state_row, axis=-1) + activations + logits + buffers + allocator
+    if state.step_bytes.any():
+        # The peak comes at the loss or at the optimizer's step, when no activation is left.
+        step_bytes = state.step_bytes.take(work.state_row, axis=-1)
+        at_loss = gradients * (1 - work.frees_gradients)
+        at_step = gradients + step_bytes > at_loss + activations + logits + scratch_beyond_logits
+        at_step &= step_bytes > 0
+        gradients = np.where(at_step, gradients, at_loss)
+        activations, logits = activations * ~at_step, logits * ~at_step
+        scratch_beyond_logits = np.where(at_step, step_bytes, scratch_beyond_logits)
+    buffers = gathered + message_bytes + scratch_beyond_logits
+    lasting = (state.weight_bytes + state.optimizer_bytes).take(work.state_row, axis=-1)
+    tensors = lasting + gradients + activations + logits + buffers + allocator
     fullest = np.argmax(tensors, axis=0)
     of_state, of_layout = (fullest, work.state_row), (fullest, np.arange(len(layouts)))
     degrees = (layouts.dp, layouts.tp, layouts.cp, layouts.pp, layouts.ep)
     axes = np.count_nonzero(np.stack(degrees) > 1, axis=0)
     parts = Memory(
         weights=state.weight_bytes[of_state],
-        gradients=state.gradient_bytes[of_state],
+        gradients=gradients[of_layout],
         optimizer=state.optimizer_bytes[of_state],
         activations=activations[of_layout],
         logits=logits[of_layout],

@@ -10,7 +10,7 @@ from podwright.kernels.device import Device, device_for
 from podwright.network.fabric import Fabric, fabric_for
 from podwright.network.placement import Placement
 from podwright.profile.constants import resolve
-from podwright.profile.profile import Profile
+from podwright.profile.profile import FINETUNING, Profile
 from podwright.profile.training import TrainingConstants
 from podwright.training.job import Job
 from podwright.training.layout import Layouts
@@ -24,7 +24,7 @@ _CHUNK_ROWS = 2**15
 
 class Prices(NamedTuple):
     step_s: Floats
-    peak_bytes: Floats
+    peak_bytes: Floats  # where the host overflows, at least the same share of the chip's memory
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,20 @@ class Pricer:
             rows = slice(start, start + _CHUNK_ROWS)
             work = self.work(layouts.take(rows))
             step_s[rows] = price_time(work, self.constants).total_s
-            peak_bytes[rows] = price_memory(work, self.constants).parts.total
+            memory = price_memory(work, self.constants)
+            host_fill = memory.host_bytes / self.job.host_capacity_bytes
+            least_bytes = (host_fill > 1) * host_fill * self.job.capacity_bytes
+            peak_bytes[rows] = np.maximum(memory.parts.total, least_bytes)
         return Prices(step_s, peak_bytes)
 
 
 def constant_keys(job: Job) -> tuple[str, ...]:
     """Under which names a training constant may have its own value, the first match winning."""
     chip = job.cluster.chip
-    return chip.key, chip.architecture, chip.kind
+    keys = chip.key, chip.architecture, chip.kind
+    if job.stack.plain_loop:
+        return *(key and f"{key}-{FINETUNING}" for key in keys[:2]), FINETUNING, *keys
+    return keys
 
 
 def pricer_for(job: Job, profile: Profile, placements: tuple[Placement, ...]) -> Pricer:

@@ -7,7 +7,6 @@ from math import gcd
 
 from podwright.base.errors import InputError
 from podwright.hardware.build import buildable_counts, resized
-from podwright.model.counts import parameters
 from podwright.model.towers import common_heads
 from podwright.network.placement import placements
 from podwright.profile.profile import Profile
@@ -15,7 +14,7 @@ from podwright.training.job import Job
 from podwright.training.layout import Pins
 from podwright.training.pricing import pricer_for
 from podwright.training.space import enumerate_layouts
-from podwright.training.state_work import MASTER_BYTES, MOMENT_BYTES
+from podwright.training.state_bytes import least_state_bytes
 
 MOST_CHIPS = 2**17
 # Fit is not monotonic in the count, as the degrees must divide it, so counts are tried in turn.
@@ -26,8 +25,7 @@ _MOST_TRIES = 256
 def fewest_chips(job: Job, pins: Pins, profile: Profile, margin: float) -> int | None:
     """None if no count that was tried will do, up to `MOST_CHIPS`."""
     room_bytes = job.capacity_bytes * (1 - margin)
-    # The master weights and the moments exist once at the very least.
-    state_bytes = parameters(job.model) * (MASTER_BYTES + MOMENT_BYTES)
+    state_bytes = least_state_bytes(job)
     counts = takewhile(lambda chips: chips <= MOST_CHIPS, buildable_counts(job.cluster))
     possible = [
         chips for chips in counts if chips * room_bytes >= state_bytes and _divides(job, chips)

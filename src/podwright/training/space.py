@@ -168,6 +168,7 @@ def _bounds(
         case "zero":
             shards = np.minimum(replicas, int(pins.get("fsdp_group", cluster.chips))) > 1
             # Experts that stay whole have copies within one tensor-parallel group, too.
+            shards = shards | job.steps_on_host  # from zero 2 on, gradients leave the chip too
             yield (rows.zero == 0) | shards | (rows.tp > rows.ep * expert_tp(job, rows))
             if job.stack.always_fsdp:
                 yield (rows.pp == 1) | (rows.zero <= 1)  # in a pipeline, higher ones are the same

@@ -8,7 +8,7 @@ import numpy as np
 from podwright.base.columns import Column, Floats, Ints
 from podwright.kernels.device import held_clock
 from podwright.profile.training import TrainingConstants
-from podwright.training.charges import PassWork
+from podwright.training.accounts import PassWork
 from podwright.training.layer_work import LayerWork
 from podwright.training.schedules import bubble_s, copies
 from podwright.training.work import Work
@@ -61,9 +61,9 @@ def exposed_s(exchange_s: Floats, compute_s: Column, hidden_share: Column) -> Fl
 
 def price_time(work: Work, constants: TrainingConstants) -> StepTime:
     layers, layouts, micro_batches = work.layers, work.layouts, work.micro_batches
-    forward = _price_pass(layers.forward, layers, layers.offload_s, constants)
-    rerun = _price_pass(layers.rerun, layers, 0, constants)
-    backward = _price_pass(layers.backward, layers, layers.offload_s, constants, rerun.total)
+    forward = _price_pass(layers.forward, layers, constants)
+    rerun = _price_pass(layers.rerun, layers, constants, repeats=True)
+    backward = _price_pass(layers.backward, layers, constants, beside_s=rerun.total)
     weight_s = PassWork(*layers.backward).weight_gradient_s / _matmul_rate(layers, constants)
     layer_s = np.stack([forward.total, rerun.total + backward.total, weight_s])
     layer_s = layer_s.take(work.layer_row, axis=-1)
@@ -97,7 +97,8 @@ def price_time(work: Work, constants: TrainingConstants) -> StepTime:
         bubble_s=idle_s,
         transfers_s=_transfers_s(work, rank_s, constants),
         data_parallel_s=_data_parallel_s(work, held.sum(axis=0), forward_s, backward_s, constants),
-        optimizer_s=work.state.optimizer_s[work.state_row],
+        optimizer_s=work.state.optimizer_s[work.state_row]
+        + work.state.host_step_bytes[work.state_row] / (constants.host_step_gb_per_s * 1e9),
         swap_s=work.state.swap_s[work.state_row] / constants.offload_efficiency,
         overhead_s=np.broadcast_to(constants.step_overhead_s, len(layouts)),
         stragglers_s=lag * (layers_s + idle_s),
@@ -117,11 +118,13 @@ def _matmul_rate(layers: LayerWork, constants: TrainingConstants) -> Floats:
 def _price_pass(
     accounts: Floats,
     layers: LayerWork,
-    offload_s: Column,
     constants: TrainingConstants,
+    *,
+    repeats: bool = False,
     beside_s: Column = 0,
 ) -> PassTime:
     """`beside_s` is other work during which offloaded activations can travel."""
+    offload_s, hooks = (0, 0) if repeats else (layers.offload_s, layers.hooks)
     work, matmul_rate = PassWork(*accounts), _matmul_rate(layers, constants)
     matmuls = (work.dense_s + work.expert_s * constants.expert_slowdown) / matmul_rate
     attention = work.attention_s / (constants.attention_sustained * _clock(layers, constants))
@@ -142,6 +145,7 @@ def _price_pass(
     host_s = (
         work.launches * constants.dispatch_s + work.expert_launches * constants.expert_dispatch_s
     )
+    host_s += hooks * constants.hook_s
     launches = np.maximum(np.cbrt(device_s**3 + host_s**3) - device_s, 0)
     launches = np.where(layers.host_computes, host_s, launches)
     launches += work.routings * constants.routing_wait_s
@@ -179,6 +183,7 @@ def _data_parallel_s(
         for column in (state.gather_s, state.reduce_s, state.sync_s)
     )
     gather_s += state.fetch_s.take(work.state_row, axis=-1) / constants.offload_efficiency
+    reduce_s += state.store_s.take(work.state_row, axis=-1) / constants.offload_efficiency
     # The first layer's weights and the last one's gradients have nothing to hide behind.
     hideable = work.overlaps_dp * (1 - 1 / np.maximum(depth, 2))
     hidden = constants.dp_hidden * hideable

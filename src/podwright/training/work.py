@@ -12,6 +12,7 @@ from podwright.network.groups import group_at
 from podwright.training.job import Job
 from podwright.training.layer_work import LayerWork, derive_layers
 from podwright.training.layout import Layouts, distinct
+from podwright.training.optimizers import on_deepspeed
 from podwright.training.plain_pipeline import messages
 from podwright.training.sharding import stream_bytes, token_shares
 from podwright.training.state_work import StateWork, derive_state
@@ -33,6 +34,7 @@ class Work:
     sent_bytes: Floats  # what a stage still holds of each micro-batch that it has sent on
     buffer_bytes: Floats  # of one message, in a plain pipeline; zero in any other
     keeps_logits: Floats  # 1 where they wait for the backward pass
+    frees_gradients: Floats  # 1 where none exists while the loss is taken
     fast_domains: Floats
     overlaps_dp: Floats  # 1 or 0, as the stack does
     overlaps_pp: Floats
@@ -71,7 +73,9 @@ def derive(job: Job, layouts: Layouts, device: Device, fabric: Fabric) -> Work:
         sends=sends,
         sent_bytes=output_bytes * (not (stack.frees_stage_outputs or stack.plain_pipeline)),
         buffer_bytes=output_bytes * stack.plain_pipeline,
-        keeps_logits=everywhere(not stack.chunks_loss),
+        keeps_logits=everywhere(not stack.fuses_head),
+        frees_gradients=(stack.plain_loop & (micro_batches == 1) & ~on_deepspeed(job, layouts))
+        * 1.0,
         fast_domains=everywhere(job.cluster.chips / job.cluster.fast_domain),
         overlaps_dp=overlaps_dp,
         overlaps_pp=everywhere(job.overlaps("pp")),
