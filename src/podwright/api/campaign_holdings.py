@@ -35,19 +35,35 @@ def holding_of(
         return Usage(chips, job.hours, job.busy * job.chips / chips)
 
     job, spares = held(costing.terms)
+    bill, runs = bill_by_terms(costing, billed), schedule_under(assumed).runs_on(cluster)
+    spare_share = spares.billed_chips / (cluster.chips + spares.billed_chips)
     return Holding(
         cluster=str(cluster),
         chip=cluster.chip.key,
         chips=cluster.chips,
         spares=spares,
-        bill=bill_by_terms(costing, billed),
+        bill=bill,
+        cost_usd_by_part=_by_part(bill.cost_usd, spare_share, runs) if bill.cost_usd else None,
         footprint=footprint(costing, *job),
     )
 
 
-def _usage(chips: int, runs: list[Run], schedule: Schedule) -> Usage:
-    """Nobody pays for chips that were taken away. Work that is lost later still draws power."""
+def _held_s(runs: list[Run]) -> dict[str, float]:
+    """Nobody pays for chips that were taken away."""
     time_s = added(run.time_s() for run in runs)
-    held_s = sum(seconds for part, seconds in time_s.items() if part != "waiting")
+    return {part: part_s for part, part_s in time_s.items() if part != "waiting"}
+
+
+def _by_part(cost_usd: float, spare_share: float, runs: list[Run]) -> dict[str, float]:
+    time_s = _held_s(runs)
+    usd_per_s = cost_usd * (1 - spare_share) / sum(time_s.values())
+    parts = {part: part_s * usd_per_s for part, part_s in time_s.items()}
+    return parts | {"spares": cost_usd * spare_share}
+
+
+def _usage(chips: int, runs: list[Run], schedule: Schedule) -> Usage:
+    """Work that is lost later still draws power."""
+    time_s = _held_s(runs)
+    held_s = sum(time_s.values())
     hours = held_s * schedule.median_s / schedule.mean_s / 3600
     return Usage(chips, hours, (time_s["compute"] + time_s["lost_work"]) / held_s)

@@ -46,6 +46,7 @@ class Holding(Printed):
     chips: int
     spares: Spares
     bill: Bill
+    cost_usd_by_part: dict[str, float] | None  # by what the chips are doing, and spares
     footprint: Footprint
 
 
@@ -111,6 +112,7 @@ class Campaign(Printed):
     cost_usd: float | None
     cost_usd_range: Range | None
     cost_usd_range_at_quoted_price: Range | None
+    cost_usd_by_part: dict[str, float] | None
     tokens_per_usd: float | None
     tokens_per_usd_range: Range | None
     energy_mwh: float | None

@@ -73,6 +73,7 @@ class RecommenderEstimate:
     time_s: dict[str, float]  # the parts of sparse_s and dense_s
 
     peak_memory_gib: float  # of the fullest chip
+    memory_gib: dict[str, float]  # its parts: tables, dense and runtime
     capacity_gib: float
     host_memory_gib: float | None  # of the fullest host, where those hold the tables
     host_capacity_gib: float | None
@@ -141,6 +142,11 @@ def estimate_recommender(
             "dense_all_reduce": step.dense.sync_s,
         },
         peak_memory_gib=(dense_bytes(job, step.dense) + (not on_hosts) * step.table_bytes) / GIB,
+        memory_gib={
+            "tables": (not on_hosts) * step.table_bytes / GIB,
+            "dense": step.dense.memory_bytes / GIB,
+            "runtime": job.training.context_gib,
+        },
         capacity_gib=chip_bytes(job) / GIB,
         host_memory_gib=step.table_bytes / GIB if on_hosts else None,
         host_capacity_gib=step.store.capacity_bytes / GIB if on_hosts else None,

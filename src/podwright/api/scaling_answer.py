@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from podwright.api.printed import Printed
 from podwright.base.errors import InputError
 from podwright.base.ranges import Range, combined, factors_of
+from podwright.campaign.scaling.curves import LossPoint, losses_by_size
 from podwright.campaign.scaling.law import extrapolation
 from podwright.campaign.scaling.load import REPEATED_DATA_LAW
 from podwright.campaign.scaling.optimum import TRAIN_FLOPS, Aim, best_size_range, cheapest_to_train
@@ -99,6 +100,11 @@ class ScaleBudget(Printed):
     sizes: tuple[SizeOption, ...]
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
+    _aim: Aim = field(repr=False)
+
+    def losses_by_size(self, times: float) -> tuple[LossPoint, ...]:
+        """The law's loss at many sizes, with so many `times` the FLOPs."""
+        return losses_by_size(self._aim, self.flops * times)
 
 
 def size_options(aim: Aim, chosen: int, tokens: Mapping[int, float | None]) -> Iterator[SizeOption]:
@@ -158,6 +164,7 @@ def budget_answer(
         sizes=sizes,
         warnings=(*_warnings(aim, size, tokens), *warnings),
         notes=(*notes, *_notes(aim)),
+        _aim=aim,
     )
 
 

@@ -11,9 +11,11 @@ from podwright.api.printed import Printed
 from podwright.base.errors import InputError, quoted, unknown
 from podwright.base.ranges import Range
 from podwright.base.units import parse_size
+from podwright.campaign.scaling.curves import LossPoint, best_losses
 from podwright.campaign.scaling.fit import CONSTANTS, RESAMPLES, Fit, fit_law
 from podwright.campaign.scaling.law import Law, Span, extrapolation
 from podwright.campaign.scaling.load import write_law
+from podwright.campaign.scaling.optimum import TRAIN_FLOPS, Aim
 from podwright.campaign.scaling.runs import MAX_RUNS, Run, RunTable, read_runs
 
 MAX_COUNT = 10**18
@@ -32,9 +34,20 @@ class Outlier:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FittedRun:
+    row: int
+    parameters: float
+    tokens: float
+    flops: float
+    loss: float
+    fitted_loss: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class LossPrediction:
     parameters: int
     tokens: int
+    flops: float
     loss: float
     loss_range: Range  # for one new run: the law's uncertainty and the runs' scatter
     warning: str | None
@@ -64,6 +77,22 @@ class ScalingFit(Printed):
     predictions: tuple[LossPrediction, ...]
     warnings: tuple[str, ...]
     _law: Law = field(repr=False)
+    _runs: tuple[Run, ...] = field(repr=False)
+
+    def fitted_runs(self) -> tuple[FittedRun, ...]:
+        return tuple(
+            FittedRun(
+                **asdict(run),
+                flops=TRAIN_FLOPS * run.parameters * run.tokens,
+                fitted_loss=float(self._law.loss(run.parameters, run.tokens)),
+            )
+            for run in self._runs
+        )
+
+    def best_losses(self) -> tuple[LossPoint, ...]:
+        """At the best size for each budget, over those of the runs and the predictions."""
+        flops = [each.flops for each in (*self.fitted_runs(), *self.predictions)]
+        return best_losses(Aim(self._law), min(flops), max(flops))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,6 +215,7 @@ def _fitted(
             LossPrediction(
                 parameters=size,
                 tokens=tokens,
+                flops=float(TRAIN_FLOPS * size * tokens),
                 loss=float(law.loss(size, tokens)),
                 loss_range=fit.next_run_range(size, tokens),
                 warning=extrapolation(law, size, tokens),
@@ -194,6 +224,7 @@ def _fitted(
         ),
         warnings=tuple(_warnings(fit)),
         _law=law,
+        _runs=fit.runs,
     )
 
 

@@ -17,7 +17,7 @@ from podwright.hardware.request import parse_slice
 from podwright.hardware.slices import Slice, check_slice, legal_slices, wraps
 from podwright.network.collectives import collective_s
 from podwright.network.fabric import fabric_for
-from podwright.network.graph import AXIS_NAMES, bisection, slice_graph
+from podwright.network.graph import AXIS_NAMES, NO_LINK, bisection, neighbours_in, slice_graph
 from podwright.network.groups import group_at
 from podwright.network.placement import Placement
 from podwright.network.published import Published, published
@@ -39,6 +39,7 @@ class SliceFigures:
     wrapped_axes: str
     diameter: int
     mean_hops: float
+    share_by_hops: tuple[float, ...]  # of the pairs of chips, from one hop to the diameter
     max_link_load: float  # each pair split evenly over all its shortest paths
     best_link_load: float  # under the best routing, which the times assume; lower on a mesh
     bisection_links: int  # in the narrowest cut that halves the chips straight across an axis
@@ -64,6 +65,7 @@ class Topology(SliceFigures):
 
     chip: str
     chips: int
+    shape: tuple[int, ...]
     kind: str
     link_gb_per_s: float
     size_bytes: int
@@ -106,11 +108,25 @@ def pod_topology(
         **vars(forms[slice.twisted]),
         chip=chip.key,
         chips=slice.chips,
+        shape=slice.shape,
         kind=_kind(chip, slice),
         link_gb_per_s=chip.link_gb_per_s,
         size_bytes=size_bytes,
         twist=twist,
     )
+
+
+def links_from_corner(topology: Topology) -> dict[str, list[tuple[int, int]]]:
+    """For each axis, the links from chip 0 on, until they end or come back to it."""
+    wrapped = tuple(name in topology.wrapped_axes for name in AXIS_NAMES[: len(topology.shape)])
+    neighbours = neighbours_in(Slice(shape=topology.shape, twisted=topology.twisted), wrapped)
+    found: dict[str, list[tuple[int, int]]] = {}
+    for name, following in zip(AXIS_NAMES, neighbours[:, ::2].T.tolist(), strict=False):
+        chips = [0]
+        while following[chips[-1]] not in (NO_LINK, 0):
+            chips.append(following[chips[-1]])
+        found[name] = [(chip, following[chip]) for chip in chips if following[chip] != NO_LINK]
+    return found
 
 
 def chip_of(shapes: tuple[str, ...], on: str | os.PathLike[str] | None) -> Accelerator:
@@ -173,6 +189,9 @@ def _figures(
         wrapped_axes="".join(AXIS_NAMES[axis] for axis in np.flatnonzero(wrapped)),
         diameter=paths.diameter,
         mean_hops=paths.mean_hops,
+        share_by_hops=tuple(
+            float(level.pairs.sum()) / (slice.chips * (slice.chips - 1)) for level in paths.levels
+        ),
         max_link_load=even_load(paths),
         best_link_load=torus_group(fabric.tori, stride, ranks, first).all_to_all_load.item(),
         bisection_links=cut_links,

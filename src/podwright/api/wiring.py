@@ -25,6 +25,8 @@ Numbers = str | int | Iterable[int | str]
 class WiredSlice:
     slice: str
     chips: int
+    shape: tuple[int, ...]
+    twisted: bool
     cubes: tuple[int, ...]  # by their place in the slice, with z fastest
     corner: tuple[int, ...] | None  # where in its cube a mesh starts
 
@@ -124,7 +126,14 @@ def pod_wire(
         pod_cubes=pod.cubes,
         cube_side=pod.side,
         slices=tuple(
-            WiredSlice(slice=str(s.slice), chips=s.slice.chips, cubes=s.cubes, corner=s.corner)
+            WiredSlice(
+                slice=str(s.slice),
+                chips=s.slice.chips,
+                shape=s.slice.shape,
+                twisted=s.slice.twisted,
+                cubes=s.cubes,
+                corner=s.corner,
+            )
             for s in seats
         ),
         cubes_used=len(used),

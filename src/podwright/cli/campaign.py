@@ -15,6 +15,7 @@ from podwright.cli.options import (
     with_training_options,
 )
 from podwright.cli.output import print_json, reported_errors, show
+from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=f"{MODEL_HELP} Or a scenario file.")]
 _CLUSTER_HELP = "512xh100, tpu-v5p:8x8x8 or a TOML file; a bare chip, with a limit to size it."
@@ -55,9 +56,12 @@ def _with_campaign_options(command: Command) -> Command:
 
 @_with_campaign_options
 def campaign(
+    context: typer.Context,
     model: Model,
     on: Annotated[list[str] | None, typer.Option(metavar="CLUSTER", help=_CLUSTER_HELP)] = None,
     profile: ProfileFile = None,
+    report: ReportFile = None,
+    csv: CsvFile = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -71,17 +75,22 @@ def campaign(
     if on and len(on) > 1:
         raise typer.BadParameter("Give one cluster, or run `podwright compare`.", param_hint="--on")
     with reported_errors(as_json):
+        save_reports = reports_for(context, report, csv)
         answer = plan_campaign(model, on[0] if on else None, profile=profile, **options)
+        save_reports(answer)
     print_json(answer.to_dict()) if as_json else show(campaign_report(answer))
 
 
 @_with_campaign_options
 def compare(
+    context: typer.Context,
     model: Model,
     on: Annotated[
         list[str] | None, typer.Option(metavar="CLUSTER", help=f"Once for each: {_CLUSTER_HELP}")
     ] = None,
     profile: ProfileFile = None,
+    report: ReportFile = None,
+    csv: CsvFile = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -93,5 +102,7 @@ def compare(
     from podwright.report.comparison import comparison_report
 
     with reported_errors(as_json):
+        save_reports = reports_for(context, report, csv)
         answer = side_by_side(model, on or (), profile=profile, **options)
+        save_reports(answer)
     print_json(answer.to_dict()) if as_json else show(comparison_report(answer))

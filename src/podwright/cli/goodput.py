@@ -7,9 +7,11 @@ import typer
 import podwright
 from podwright.cli.options import Json
 from podwright.cli.output import print_json, reported_errors, show
+from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
 
 def goodput(
+    context: typer.Context,
     slice: Annotated[
         str, typer.Option(metavar="CHIPS", help="Every job's size: 1024, or a shape like 8x8x16.")
     ],
@@ -20,6 +22,8 @@ def goodput(
         str, typer.Option(metavar="CHIP", help="tpu-v4, tpu-v5p, or a chip's TOML file.")
     ] = "tpu-v4",
     seed: Annotated[int, typer.Option(metavar="N", help="Of the Monte Carlo check.")] = 0,
+    report: ReportFile = None,
+    csv: CsvFile = None,
     as_json: Json = False,
 ) -> None:
     """The share of a pod that can work, with optical switches and with static wiring.
@@ -29,5 +33,7 @@ def goodput(
     from podwright.report.goodput import goodput_report
 
     with reported_errors(as_json):
+        save_reports = reports_for(context, report, csv)
         answer = podwright.pod_goodput(slice, availability, on=on, seed=seed)
+        save_reports(answer)
     print_json(answer.to_dict()) if as_json else show(goodput_report(answer))

@@ -7,6 +7,7 @@ import typer
 import podwright
 from podwright.cli.options import Json
 from podwright.cli.output import print_json, reported_errors, show
+from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
 Embeddings = Annotated[
     str | None,
@@ -22,6 +23,7 @@ Skew = Annotated[
 
 
 def recommender(
+    context: typer.Context,
     model: Annotated[
         str,
         typer.Argument(metavar="MODEL", help="dlrm-dcnv2, dlrm, dlrm0-stand-in or a TOML file."),
@@ -41,6 +43,8 @@ def recommender(
     network: Annotated[
         float | None, typer.Option(metavar="GBPS", help="Gbit/s a chip, between nodes or slices.")
     ] = None,
+    report: ReportFile = None,
+    csv: CsvFile = None,
     as_json: Json = False,
 ) -> None:
     """Shard a recommender's embedding tables, and price a training step.
@@ -50,6 +54,7 @@ def recommender(
     from podwright.report.recommender import recommender_report
 
     with reported_errors(as_json):
+        save_reports = reports_for(context, report, csv)
         answer = podwright.estimate_recommender(
             model,
             on,
@@ -59,4 +64,5 @@ def recommender(
             chips_per_node=chips_per_node,
             network=network,
         )
+        save_reports(answer)
     print_json(answer.to_dict()) if as_json else show(recommender_report(answer))

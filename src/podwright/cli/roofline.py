@@ -7,6 +7,7 @@ import typer
 import podwright
 from podwright.cli.options import Images, ImageSize, Json, TargetLen
 from podwright.cli.output import print_json, reported_errors, show
+from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
 _SUBJECT_HELP = 'A model as in `plan`, conv, or an einsum in quotes: "ij,jk->ik".'
 _DIMS_HELP = (
@@ -16,6 +17,7 @@ _DIMS_HELP = (
 
 
 def roofline(
+    context: typer.Context,
     subject: Annotated[str, typer.Argument(metavar="SUBJECT", help=_SUBJECT_HELP)],
     on: Annotated[
         list[str] | None,
@@ -38,6 +40,8 @@ def roofline(
         str | None,
         typer.Option(metavar="NAME", help="bf16, fp16, fp32, fp8, int8 or fp4, for every chip."),
     ] = None,
+    report: ReportFile = None,
+    csv: CsvFile = None,
     as_json: Json = False,
 ) -> None:
     """Show what binds each operation of a model, a convolution or an einsum, chip by chip.
@@ -47,6 +51,7 @@ def roofline(
     from podwright.report.roofline import roofline_report
 
     with reported_errors(as_json):
+        save_reports = reports_for(context, report, csv)
         answer = podwright.roofline(
             subject,
             on or [],
@@ -59,4 +64,5 @@ def roofline(
             images=images,
             image_size=image_size,
         )
+        save_reports(answer)
     print_json(answer.to_dict()) if as_json else show(roofline_report(answer))

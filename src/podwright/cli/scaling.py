@@ -8,6 +8,7 @@ import typer
 from podwright.cli.costing import COST_OPTIONS
 from podwright.cli.options import Command, Json, OptionTable, ProfileFile, with_options
 from podwright.cli.output import print_json, reported_errors, show, tell
+from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
 _BUDGET_OPTIONS: OptionTable = {
     "Budget": {
@@ -43,6 +44,7 @@ _BUDGET_OPTIONS: OptionTable = {
 
 
 def fit(
+    context: typer.Context,
     runs: Annotated[
         str, typer.Argument(metavar="RUNS.csv", help="params, tokens, loss, and perhaps source.")
     ],
@@ -61,6 +63,8 @@ def fit(
             metavar="FILE.toml", readable=False, help="Save the law, for `scale budget --law`."
         ),
     ] = None,
+    report: ReportFile = None,
+    csv: CsvFile = None,
     as_json: Json = False,
 ) -> None:
     """Fit L = E + A/N^alpha + B/D^beta to your runs, each source on its own.
@@ -71,6 +75,7 @@ def fit(
     from podwright.report.scaling_fit import fits_report
 
     with reported_errors(as_json):
+        save_reports = reports_for(context, report, csv)
         answer = fit_scaling_law(
             runs,
             source=source,
@@ -79,6 +84,7 @@ def fit(
             seed=seed,
             out=out,
         )
+        save_reports(answer)
     if out is not None:
         tell(f"Saved the law to {out}.")
     if as_json:
@@ -95,11 +101,14 @@ def _with_budget_options(command: Command) -> Command:
 
 @_with_budget_options
 def budget(
+    context: typer.Context,
     profile: ProfileFile = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="config.json", readable=False, help="Save the shape, for `plan`."),
     ] = None,
+    report: ReportFile = None,
+    csv: CsvFile = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -111,7 +120,9 @@ def budget(
     from podwright.report.scaling_budget import budget_report
 
     with reported_errors(as_json):
+        save_reports = reports_for(context, report, csv)
         answer = scale_budget(profile=profile, out=out, **options)
+        save_reports(answer)
     if out is not None:
         tell(f"Saved the shape to {out}.")
     print_json(answer.to_dict()) if as_json else show(budget_report(answer))

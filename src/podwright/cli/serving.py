@@ -15,6 +15,7 @@ from podwright.cli.options import (
     with_options,
 )
 from podwright.cli.output import print_json, reported_errors, show, tell
+from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
 _ON_HELP = "A cluster like 8xh100, or a bare chip to have the count chosen. Repeat it to compare."
 
@@ -80,6 +81,7 @@ def _with_serving_options(command: Command) -> Command:
 @with_cost_options
 @_with_serving_options
 def serving(
+    context: typer.Context,
     model: Annotated[str | None, typer.Argument(metavar="MODEL", help=MODEL_HELP)] = None,
     on: Annotated[list[str] | None, typer.Option(metavar="CLUSTER", help=_ON_HELP)] = None,
     plan: Annotated[
@@ -90,6 +92,8 @@ def serving(
         Path | None,
         typer.Option(metavar="FILE", readable=False, help="Save the plan, for --plan."),
     ] = None,
+    report: ReportFile = None,
+    csv: CsvFile = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -100,10 +104,12 @@ def serving(
     from podwright.api.serving import plan_serving
 
     with reported_errors(as_json):
+        save_reports = reports_for(context, report, csv)
         answer = plan_serving(model, on, plan=plan, profile=profile, **options)
         if out is not None:
             answer.save(out)
             tell(f"Saved the plan to {out}.")
+        save_reports(answer)
     if as_json:
         print_json(answer.to_dict())
     else:

@@ -7,6 +7,7 @@ import typer
 import podwright
 from podwright.cli.options import Json
 from podwright.cli.output import print_json, reported_errors, show
+from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
 
 def _job(metavar: str, help: str) -> Any:
@@ -18,6 +19,7 @@ def _failure(metavar: str, help: str) -> Any:
 
 
 def simulate(
+    context: typer.Context,
     on: Annotated[
         str, typer.Option(metavar="CHIP", help="tpu-v4, tpu-v5p, or a chip's TOML file.")
     ] = "tpu-v4",
@@ -49,6 +51,8 @@ def simulate(
     reconfigure_time: Annotated[
         str | None, _failure("TIME", "Of the switches, when a slice starts: 10s.")
     ] = None,
+    report: ReportFile = None,
+    csv: CsvFile = None,
     as_json: Json = False,
 ) -> None:
     """Play jobs against host failures, with optical switches and with static wiring.
@@ -58,6 +62,7 @@ def simulate(
     from podwright.report.simulation import simulation_report
 
     with reported_errors(as_json):
+        save_reports = reports_for(context, report, csv)
         answer = podwright.pod_simulate(
             on,
             days=days,
@@ -75,4 +80,5 @@ def simulate(
             restore_time=restore_time,
             reconfigure_time=reconfigure_time,
         )
+        save_reports(answer)
     print_json(answer.to_dict()) if as_json else show(simulation_report(answer))

@@ -8,9 +8,11 @@ import typer
 import podwright
 from podwright.cli.options import Json, ProfileFile
 from podwright.cli.output import print_json, reported_errors, show, tell
+from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
 
 def validate(
+    context: typer.Context,
     runs: Annotated[
         str | None, typer.Argument(metavar="RUNS.csv", help="By default, the published runs.")
     ] = None,
@@ -18,6 +20,8 @@ def validate(
         bool, typer.Option("--serving", help="Serving runs: the published ones, without a table.")
     ] = False,
     profile: ProfileFile = None,
+    report: ReportFile = None,
+    csv: CsvFile = None,
     as_json: Json = False,
 ) -> None:
     """Predict a table of training or serving runs, and score the predictions.
@@ -27,7 +31,9 @@ def validate(
     from podwright.report.validation import validation_report
 
     with reported_errors(as_json):
+        save_reports = reports_for(context, report, csv)
         result = podwright.validate(runs, profile=profile, serving=serving)
+        save_reports(result)
     print_json(result.to_dict()) if as_json else show(validation_report(result))
 
 

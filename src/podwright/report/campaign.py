@@ -31,7 +31,7 @@ from podwright.report.costing import (
 )
 from podwright.report.text import count, digits, listing, printable, seconds, under
 
-_LOSSES = {
+LOSSES = {
     "saving": "saves",
     "lost_work": "lost work",
     "detection": "detection",
@@ -41,14 +41,16 @@ _LOSSES = {
 
 
 def campaign_report(campaign: Campaign) -> Group:
-    blocks: list[RenderableType] = [rows([*_question(campaign), ("", ""), *_answer(campaign)])]
+    blocks: list[RenderableType] = [
+        rows([*question_rows(campaign), ("", ""), *answer_rows(campaign)])
+    ]
     if campaign.sizing:
         blocks.append(sizes_table(campaign.sizing, 2))
     if len(campaign.phases) > 1:
         blocks.append(_phases(campaign))
-    blocks.append(rows([*_steps(campaign), *_failures(campaign)]))
+    blocks.append(rows([*step_rows(campaign), *failure_rows(campaign)]))
     for holding in campaign.holdings:
-        blocks.append(rows(list(_holding(holding, campaign))))
+        blocks.append(rows(list(holding_rows(holding, campaign))))
     if len(campaign.holdings) == 1 and len(campaign.holdings[0].bill.ways) > 1:
         bill = campaign.holdings[0].bill
         blocks.append(Group(ways_table(bill), *legend(bill)))
@@ -69,7 +71,7 @@ def run_in_words(c: Campaign) -> str:
     return f"{c.model}, {count(c.parameters)} parameters · {count(c.tokens)} tokens{images}"
 
 
-def _question(c: Campaign) -> Iterator[Row]:
+def question_rows(c: Campaign) -> Iterator[Row]:
     yield "Run", f"{run_in_words(c)} · {c.flops:.2e} FLOPs"
     on = " and ".join(dict.fromkeys(phase.cluster for phase in c.phases))
     if sizing := c.sizing:
@@ -77,7 +79,7 @@ def _question(c: Campaign) -> Iterator[Row]:
     yield "On", on
 
 
-def _answer(c: Campaign) -> Iterator[Row]:
+def answer_rows(c: Campaign) -> Iterator[Row]:
     unit, scale = time_unit(c.days)
     low, days, high, unlucky = (
         figure(value * scale)
@@ -142,7 +144,7 @@ def _phases(c: Campaign) -> Table:
     return table
 
 
-def _steps(c: Campaign) -> Iterator[Row]:
+def step_rows(c: Campaign) -> Iterator[Row]:
     if len(c.phases) > 1:
         yield from under("Layouts", (f"{phase.name}: {_layout(phase)}" for phase in c.phases))
         return
@@ -162,27 +164,27 @@ def _layout(phase: Phase) -> str:
     return f"{phase.plan.stack}, {phase.plan.precision}: {flags}"
 
 
-def _failures(c: Campaign) -> Iterator[Row]:
+def failure_rows(c: Campaign) -> Iterator[Row]:
     unit, scale = time_unit(c.days)
     low, high = (f"{share:.1%}" for share in c.goodput_range)
     span = f" ({low} to {high})" * (low != high)
     yield "Goodput", f"{c.goodput:.1%}{span}: {figure(c.compute_days * scale)} {unit} of compute"
-    losses = [(name, c.mean_days[part] * scale) for part, name in _LOSSES.items()]
+    losses = [(name, c.mean_days[part] * scale) for part, name in LOSSES.items()]
     if listed := ", ".join(f"{name} {lost:,.2f}" for name, lost in losses if lost >= 0.005):
         yield "", f"and in {unit}: {listed}"
     phase = max(c.phases, key=lambda phase: phase.mean_days)
     if phase.hours_between_stops:
         between = _time(phase.hours_between_stops * 3600)
-        low_stops, high_stops = map(_stops, c.interruptions_range)
+        low_stops, high_stops = map(stops, c.interruptions_range)
         span = f" ({low_stops} to {high_stops})" * (low_stops != high_stops)
         yield (
             "Stops",
-            f"{_stops(c.interruptions)}{span}, one every {between}; "
+            f"{stops(c.interruptions)}{span}, one every {between}; "
             f"{_time(phase.detection_s)} to detect and {_time(phase.restart_s)} to restart",
         )
         causes = sorted(c.interruptions_by_cause.items(), key=lambda cause: -cause[1])
         if c.interruptions >= 1:
-            yield "", ", ".join(f"{name.replace('_', ' ')} {_stops(n)}" for name, n in causes if n)
+            yield "", ", ".join(f"{name.replace('_', ' ')} {stops(n)}" for name, n in causes if n)
     lag = f", durable {_time(phase.checkpoint_lag_s)} later" * (phase.checkpoint_lag_s > 0)
     yield (
         "Saves",
@@ -192,11 +194,11 @@ def _failures(c: Campaign) -> Iterator[Row]:
     )
 
 
-def _stops(number: float) -> str:
+def stops(number: float) -> str:
     return figure(number) if number >= 100 else f"{number:.2g}" if number >= 0.01 else "under 0.01"
 
 
-def _holding(holding: Holding, c: Campaign) -> Iterator[Row]:
+def holding_rows(holding: Holding, c: Campaign) -> Iterator[Row]:
     bill, spares, site = holding.bill, holding.spares, holding.footprint
     if len(c.holdings) > 1:
         yield "Cluster", f"{holding.cluster}: {usd(bill.cost_usd)}"

@@ -25,7 +25,7 @@ from podwright.report.text import count, digits, listing, printable, under
 
 Ran = Sequence[tuple[ClusterOption, Campaign]]
 
-_RANGES = (
+RANGES = (
     "Under each median is its range: 80% for days. The others also span what is published: the "
     "cheapest to the dearest price, the least to the most draw, and the best to the worst fleet."
 )
@@ -36,21 +36,28 @@ def comparison_report(comparison: Comparison) -> Group:
     first = ran[0][1]
     blocks: list[RenderableType] = [
         rows([("Run", run_in_words(first))]),
-        Group(_table(ran), Text(_RANGES, style="dim")),
+        Group(_table(ran), Text(RANGES, style="dim")),
     ]
     blocks += [
         Group(printable(f"Sizes of {option.chip}"), sizes_table(campaign.sizing, 1))
         for option, campaign in ran
         if campaign.sizing
     ]
+    facts = facts_of(comparison, ran)
+    blocks.append(rows([row for label, lines in facts.items() for row in under(label, lines)]))
+    blocks.append(rows(list(verdict_rows(comparison.verdict, ran))))
+    return spaced(blocks)
+
+
+def facts_of(comparison: Comparison, ran: Ran) -> dict[str, list[str]]:
     skipped = [
         f"{option.name}: {option.skipped}" for option in comparison.options if option.skipped
     ]
     warnings = [*comparison.warnings, *_merged(ran, lambda option, campaign: campaign.warnings)]
     notes = [*comparison.notes, *_merged(ran, lambda option, campaign: campaign.notes)]
     chips = list({option.chip: (option, campaign) for option, campaign in ran}.values())
-    site = first.holdings[0].footprint.site
-    facts = {
+    site = ran[0][1].holdings[0].footprint.site
+    return {
         "Skipped": skipped,
         "Limits": list(_limits(ran)),
         "Plans": [f"{option.name}: {_plan(campaign)}" for option, campaign in ran],
@@ -65,9 +72,6 @@ def comparison_report(comparison: Comparison) -> Group:
         "Beware": warnings,
         "Notes": notes,
     }
-    blocks.append(rows([row for label, lines in facts.items() for row in under(label, lines)]))
-    blocks.append(rows(list(_verdict(comparison.verdict, ran))))
-    return spaced(blocks)
 
 
 def _table(ran: Ran) -> Table:
@@ -154,7 +158,7 @@ def _merged(ran: Ran, lines: Callable[[ClusterOption, Campaign], Sequence[str]])
     ]
 
 
-def _verdict(verdict: Verdict, ran: Ran) -> Iterator[Row]:
+def verdict_rows(verdict: Verdict, ran: Ran) -> Iterator[Row]:
     by_name = {option.name: campaign for option, campaign in ran}
     within = [name for name, c in by_name.items() if not c.misses_a_limit]
     if verdict.fastest is None:

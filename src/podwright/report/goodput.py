@@ -8,7 +8,7 @@ from podwright.api.goodput import Goodput
 from podwright.report.text import bar, labelled, listing, under
 
 _BAR_CELLS = 24
-_NOTES = (
+NOTES = (
     "Goodput is the share of the pod in slices with all hosts up, if every job has one size.",
     "Static means fixed blocks that must be wholly healthy. That is harsher than the scheduler of "
     "`pod simulate`, which takes any healthy contiguous block.",
@@ -16,14 +16,19 @@ _NOTES = (
 
 
 def goodput_report(goodput: Goodput) -> Group:
+    notes = labelled(under("Notes  ", [*goodput.notes, *NOTES]))
+    return Group(labelled(summary_rows(goodput)), "", _curve(goodput), "", notes)
+
+
+def summary_rows(goodput: Goodput) -> list[tuple[str, Text | str]]:
     drawn = goodput.monte_carlo
     answer = Text.assemble(
         (f"{goodput.with_ocs:.1%} with optical switches, {goodput.static:.1%} static", "bold"),
         f", in {goodput.slice_chips:,}-chip slices",
     )
-    rows: list[tuple[str, Text | str]] = [
+    return [
         ("Goodput", answer),
-        ("", _takeaway(goodput)),
+        ("", takeaway(goodput)),
         (
             "Pod",
             f"{goodput.chip}, {goodput.pod_chips:,} chips in {goodput.cubes:,} cubes · a host is "
@@ -37,11 +42,9 @@ def goodput_report(goodput: Goodput) -> Group:
             f"{drawn.static_standard_error:.2%} (standard errors)",
         ),
     ]
-    notes = labelled(under("Notes  ", [*goodput.notes, *_NOTES]))
-    return Group(labelled(rows), "", _curve(goodput), "", notes)
 
 
-def _takeaway(goodput: Goodput) -> str:
+def takeaway(goodput: Goodput) -> str:
     if goodput.slice_chips <= goodput.cube_chips:
         return "A slice within one cube gains nothing from the switches."
     if goodput.slice_chips == goodput.pod_chips:

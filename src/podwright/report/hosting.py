@@ -16,21 +16,27 @@ _LEGEND = {
 
 
 def hosting_block(hosting: Hosting) -> RenderableType:
-    demand, priced = hosting.demand, [venue for venue in hosting.venues if not venue.missing]
-    volume = (
-        f"A month has {count(hosting.requests_per_month)} requests and "
-        f"{count(hosting.tokens_per_month)} tokens in all, in {demand.busy_hours_per_day:g} busy "
-        "hours a day."
-    )
-    head = labelled([("Where", Text(verdict_line(hosting), style="bold")), ("", volume)])
-    missing = [venue.missing for venue in hosting.venues if venue.missing]
-    rest = [
-        *under("Private", _private_lines(hosting)),
-        *under("Missing", missing),
-        *under("Mind", [*_api_lines(hosting), *hosting.cautions]),
-    ]
+    priced, rest = [venue for venue in hosting.venues if not venue.missing], caveat_rows(hosting)
+    verdict = Text(verdict_line(hosting), style="bold")
+    head = labelled([("Where", verdict), ("", volume_line(hosting))])
     table = ("", *_table(hosting, priced)) if priced else ()
     return Group(head, *table, *(("", labelled(rest)) if rest else ()))
+
+
+def volume_line(hosting: Hosting) -> str:
+    return (
+        f"A month has {count(hosting.requests_per_month)} requests and "
+        f"{count(hosting.tokens_per_month)} tokens in all, in "
+        f"{hosting.demand.busy_hours_per_day:g} busy hours a day."
+    )
+
+
+def caveat_rows(hosting: Hosting) -> list[tuple[str, str]]:
+    return [
+        *under("Private", _private_lines(hosting)),
+        *under("Missing", [venue.missing for venue in hosting.venues if venue.missing]),
+        *under("Mind", [*_api_lines(hosting), *hosting.cautions]),
+    ]
 
 
 def verdict_line(hosting: Hosting) -> str:

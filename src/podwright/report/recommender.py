@@ -16,7 +16,7 @@ PLACES = {
     "host": "in host memory",
 }
 _BAR_CELLS = 24
-_PARTS = {
+PARTS = {
     "lookups": ("sparse", "lookups and updates"),
     "all_to_all": ("sparse", "all-to-alls"),
     "table_all_reduce": ("sparse", "replicas' all-reduce"),
@@ -30,13 +30,13 @@ _PARTS = {
 def recommender_report(estimate: RecommenderEstimate) -> Group:
     remarks = [("Beware", estimate.evidence), *under("Notes", estimate.notes)]
     return Group(
-        labelled([*_question(estimate), ("", ""), *_answer(estimate)]),
+        labelled([*question_rows(estimate), ("", ""), *answer_rows(estimate)]),
         *("", _parts(estimate), "", _sharding(estimate), "", _placements(estimate), ""),
         labelled(remarks),
     )
 
 
-def _question(e: RecommenderEstimate) -> Iterator[tuple[str, str]]:
+def question_rows(e: RecommenderEstimate) -> Iterator[tuple[str, str]]:
     tables = f"{len(e.tables):,} table{'s' * (len(e.tables) > 1)}"
     yield (
         "Model",
@@ -51,7 +51,7 @@ def _question(e: RecommenderEstimate) -> Iterator[tuple[str, str]]:
     )
 
 
-def _answer(e: RecommenderEstimate) -> Iterator[tuple[str, Text | str]]:
+def answer_rows(e: RecommenderEstimate) -> Iterator[tuple[str, Text | str]]:
     low, high = map(seconds, e.step_time_s_range)
     yield (
         "Answer",
@@ -78,7 +78,7 @@ def _parts(e: RecommenderEstimate) -> Table:
     table = listing("side", "part", "", "time", left=3)
     for key, part_s in e.time_s.items():
         if part_s:
-            side, name = _PARTS[key]
+            side, name = PARTS[key]
             colour = "magenta" if side == "sparse" else "cyan"
             table.add_row(
                 side, name, bar(part_s / e.step_time_s, _BAR_CELLS, colour), seconds(part_s)

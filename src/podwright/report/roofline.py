@@ -36,17 +36,17 @@ def roofline_report(answer: Roofline) -> Group:
     costs = answer.chips
     question = ("Subject", f"{answer.subject}: {answer.understood}")
     parts: list[RenderableType] = [
-        labelled([question, ("", ""), *_answer(answer)]),
+        labelled([question, ("", ""), *answer_rows(answer)]),
         chips_table(costs),
         *operation_tables(costs),
         *tiling_tables(costs),
         *fusion_tables(costs),
-        labelled(_small_print(answer)),
+        labelled([*_key(answer), *small_print(answer)]),
     ]
     return Group(*[line for part in parts for line in ("", part)][1:])
 
 
-def _answer(answer: Roofline) -> Iterator[tuple[str, Text | str]]:
+def answer_rows(answer: Roofline) -> Iterator[tuple[str, Text | str]]:
     if answer.fastest is None:
         yield "Answer", Text("No time can be given without a memory bandwidth.", "bold")
     else:
@@ -54,7 +54,7 @@ def _answer(answer: Roofline) -> Iterator[tuple[str, Text | str]]:
         verb = "is fastest, at" if answer.leads else "takes"
         headline = printable(f"{best.chip} {verb} {amount(best.time_s, 's')}")
         yield "Answer", Text(f"{headline}.", "bold")
-        yield "", _standing(best)
+        yield "", standing(best)
         yield from under("Why", (_why(lead, best, answer.on(lead.over)) for lead in answer.leads))
     for cost in answer.chips:
         if cost.time_s is None and cost.ideal_s:
@@ -69,7 +69,7 @@ def _answer(answer: Roofline) -> Iterator[tuple[str, Text | str]]:
     yield from under("Layout", _layouts(answer))
 
 
-def _standing(cost: ChipCost) -> str:
+def standing(cost: ChipCost) -> str:
     assert cost.bound
     assert cost.ridge_flops_per_byte
     share = cost.bound_shares[cost.bound]
@@ -117,7 +117,12 @@ def _layouts(answer: Roofline) -> Iterator[str]:
         yield f"The matmul takes {' and '.join(flipped)} transposed, which is free."
 
 
-def _small_print(answer: Roofline) -> list[tuple[str, str]]:
+def _key(answer: Roofline) -> list[tuple[str, str]]:
+    tiled = any(op.tiling for cost in answer.chips for op in cost.operations)
+    return under("Key", [_KEY, _TILE_KEY] if tiled else [_KEY])
+
+
+def small_print(answer: Roofline) -> list[tuple[str, str]]:
     timed = [cost.chip for cost in answer.chips if cost.time_s]
     by_words: dict[str, list[str]] = {}
     for chip in timed:
@@ -125,9 +130,7 @@ def _small_print(answer: Roofline) -> list[tuple[str, str]]:
     trust = [f"{', '.join(chips)}: {words}" for words, chips in by_words.items()]
     if timed:
         trust.append("These are kernels timed alone; a real run adds the host and throttling.")
-    tiled = any(op.tiling for cost in answer.chips for op in cost.operations)
     return [
-        *under("Key", [_KEY, _TILE_KEY] if tiled else [_KEY]),
         ("Energy", " ".join(_energy(answer))),
         *under("Trust", trust),
         *under("Notes", answer.notes),

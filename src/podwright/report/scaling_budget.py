@@ -14,23 +14,25 @@ Line = tuple[str, Text | str]
 
 def budget_report(answer: ScaleBudget) -> Group:
     run = answer.run
-    comparable = (
-        f"Loss is in nats a token on {answer.law_data}. Losses from different tokenizers or data "
-        "cannot be compared."
-    )
     return Group(
-        labelled([*_answer(answer), ("", ""), *_basis(answer)]),
+        labelled([*answer_rows(answer), ("", ""), *basis_rows(answer)]),
         "",
         _sizes(answer),
         "",
-        labelled(
-            [*under("Beware", answer.warnings), *under("Notes ", [comparable, *answer.notes])]
-        ),
+        labelled([*under("Beware", answer.warnings), *under("Notes ", notes_on(answer))]),
         *(_next(run) if run else ()),
     )
 
 
-def _answer(answer: ScaleBudget) -> Iterator[Line]:
+def notes_on(answer: ScaleBudget) -> list[str]:
+    comparable = (
+        f"Loss is in nats a token on {answer.law_data}. Losses from different tokenizers or data "
+        "cannot be compared."
+    )
+    return [comparable, *answer.notes]
+
+
+def answer_rows(answer: ScaleBudget) -> Iterator[Line]:
     size = f"{count(answer.parameters)} parameters"
     size += "" if answer.counts_embeddings else " (without embeddings)"
     yield (
@@ -64,7 +66,7 @@ def _answer(answer: ScaleBudget) -> Iterator[Line]:
         yield "", f"Any size from {span} ends within {worst:.3f} of that loss."
 
 
-def _basis(answer: ScaleBudget) -> Iterator[Line]:
+def basis_rows(answer: ScaleBudget) -> Iterator[Line]:
     shape, run = answer.shape, answer.run
     yield "Law", f"{answer.law}: {answer.law_source}"
     if answer.unique_tokens and answer.epochs:

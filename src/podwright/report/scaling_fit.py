@@ -15,18 +15,21 @@ Line = tuple[str, Text | str]
 def fits_report(answer: ScalingFits) -> Group:
     lines: list[Line] = []
     for fit in answer.fits:
-        lines += [*_fit(fit), ("", "")]
+        lines += [*fit_rows(fit), ("", "")]
     for source, reason in answer.refused.items():
         lines += [("Source", source), ("No law", reason), ("", "")]
-    notes = [
+    return Group(labelled([*lines, *under("Notes", notes_on(answer))]))
+
+
+def notes_on(answer: ScalingFits) -> list[str]:
+    return [
         *answer.notes,
         f"N counts parameters and D tokens. Ranges hold 80% of {answer.resamples} bootstrap fits.",
         "Losses from different tokenizers or data cannot be compared.",
     ]
-    return Group(labelled([*lines, *under("Notes", notes)]))
 
 
-def _fit(fit: ScalingFit) -> Iterator[Line]:
+def fit_rows(fit: ScalingFit) -> Iterator[Line]:
     if fit.source:
         yield "Source", fit.source
     law = f"{fit.E:.3f} + {digits(fit.A)} / N^{fit.alpha:.3f} + {digits(fit.B)} / D^{fit.beta:.3f}"

@@ -27,33 +27,37 @@ from podwright.report.text import count, digits, labelled, under
 _SMALLEST_SHOWN = 0.03
 _TIGHT = "It is close to the limit, where engines' own overheads decide. Try it before you buy."
 _RANGES = "Ranges of speed hold 80% of published runs."
-_FRONTIER = "What speed costs: full replicas in the steady state, at any TTFT and without headroom"
+FRONTIER = "What speed costs: full replicas in the steady state, at any TTFT and without headroom"
 
 
 def serving_report(plan: ServingPlan) -> Group:
     best, fit = next(iter(plan.options), None), plan.replica
-    answer = _fleet_rows(plan, best) if best else fit_rows(fit, unit_of(plan).requests)
-    blocks: list[RenderableType] = [labelled([*_question(plan), ("", ""), *answer])]
+    answer = fleet_rows(plan, best) if best else fit_rows(fit, unit_of(plan).requests)
+    blocks: list[RenderableType] = [labelled([*question_rows(plan), ("", ""), *answer])]
     if len(plan.options) > 1:
         blocks.append(options_table(plan))
     if len(plan.fitted) > 1:
         blocks.append(fits_table(plan))
     if plan.frontier:
-        blocks.append(Group(Text(_FRONTIER, style="bold"), frontier_table(plan.frontier)))
+        blocks.append(Group(Text(FRONTIER, style="bold"), frontier_table(plan.frontier)))
     if plan.hosting:
         blocks.append(hosting_block(plan.hosting))
-    sections = {
+    if rows := [row for name, lines in remarks_on(plan).items() for row in under(name, lines)]:
+        blocks.append(labelled(rows))
+    return Group(*[part for block in blocks for part in (block, "")][:-1])
+
+
+def remarks_on(plan: ServingPlan) -> dict[str, list[str]]:
+    best, fit = next(iter(plan.options), None), plan.replica
+    return {
         "No fleet": [each.message for each in plan.unmet],
         "Left out": [each.message for each in plan.left_out],
         "Beware": [*(best or fit).warnings, *[_TIGHT] * fit.tight],
         "Notes": [*plan.notes, *[_RANGES] * fit.fits],
     }
-    if rows := [row for name, lines in sections.items() for row in under(name, lines)]:
-        blocks.append(labelled(rows))
-    return Group(*[part for block in blocks for part in (block, "")][:-1])
 
 
-def _question(plan: ServingPlan) -> Iterator[Row]:
+def question_rows(plan: ServingPlan) -> Iterator[Row]:
     size = f"{count(plan.parameters)} parameters"
     if plan.active_parameters < plan.parameters:
         size += f", {count(plan.active_parameters)} active"
@@ -90,7 +94,7 @@ def _question(plan: ServingPlan) -> Iterator[Row]:
         yield "Targets", f"{wanted or 'to keep up'}{more}"
 
 
-def _fleet_rows(plan: ServingPlan, best: FleetOption) -> Iterator[Row]:
+def fleet_rows(plan: ServingPlan, best: FleetOption) -> Iterator[Row]:
     yield "Answer", _verdict(plan, best)
     if best.fleet.sized:
         slow = best.chips_at_slow_end

@@ -9,10 +9,10 @@ from rich.text import Text
 from podwright.api.simulation import Simulation
 from podwright.base.units import SECONDS_PER_DAY
 from podwright.pod.events import Account
-from podwright.pod.outcome import Outcome
+from podwright.pod.outcome import Outcome, SizeWait
 from podwright.report.text import count, digits, labelled, listing, under
 
-_ACCOUNT_NAMES: dict[Account, str] = {
+ACCOUNT_NAMES: dict[Account, str] = {
     "useful": "useful work",
     "checkpoints": "checkpoints",
     "setup": "restore, reconfigure",
@@ -24,33 +24,41 @@ _ACCOUNT_NAMES: dict[Account, str] = {
 
 
 def simulation_report(simulation: Simulation) -> Group:
-    answer = (
-        f"{simulation.with_ocs.useful_work:.1%} useful work with optical switches, "
-        f"{simulation.static.useful_work:.1%} static"
-    )
     offered = f", of {simulation.offered_load:.1%} offered"
     head: list[tuple[str, Text | str]] = [
-        ("Answer", Text.assemble((answer, "bold"), offered)),
-        ("", _takeaway(simulation)),
+        ("Answer", Text.assemble((answer_line(simulation), "bold"), offered)),
+        ("", takeaway(simulation)),
     ]
     details = Table.grid(padding=(0, 6))
     details.add_row(_accounts(simulation), _waits(simulation))
     foot = [
-        *_setting(simulation),
+        *setting_rows(simulation),
         *under("Beware", simulation.warnings),
-        *under("Notes", _notes(simulation)),
+        *under("Notes", notes_on(simulation)),
     ]
     return Group(labelled(head), "", _measures(simulation), "", details, "", labelled(foot))
 
 
-def _takeaway(simulation: Simulation) -> str:
+def answer_line(simulation: Simulation) -> str:
+    return (
+        f"{simulation.with_ocs.useful_work:.1%} useful work with optical switches, "
+        f"{simulation.static.useful_work:.1%} static"
+    )
+
+
+def chips_in(size: SizeWait) -> str:
+    upto = f" to {size.most_chips:,}" * (size.most_chips > size.least_chips)
+    return f"{size.least_chips:,}{upto}"
+
+
+def takeaway(simulation: Simulation) -> str:
     low, high = simulation.useful_work_gain_range
     gain = f"Switches change it by {simulation.useful_work_gain * 100:+.1f} points"
     if simulation.repeats > 1:
         gain += f" ({low * 100:+.1f} to {high * 100:+.1f} over {simulation.repeats} runs"
         gain += ", so no clear winner)" if low < 0 < high else ")"
     before, after = simulation.static.mean_wait_h, simulation.with_ocs.mean_wait_h
-    return f"{gain}, and the mean wait from {_hours(before)} to {_hours(after)}."
+    return f"{gain}, and the mean wait from {hours(before)} to {hours(after)}."
 
 
 def _measures(simulation: Simulation) -> Table:
@@ -62,8 +70,8 @@ def _measures(simulation: Simulation) -> Table:
         return {
             "utilization": ranged(pod.utilization, pod.utilization_range, "{:.1%}".format),
             "useful work": ranged(pod.useful_work, pod.useful_work_range, "{:.1%}".format),
-            "mean wait": ranged(pod.mean_wait_h, pod.mean_wait_h_range, _hours),
-            "95% of jobs wait under": _hours(pod.p95_wait_h),
+            "mean wait": ranged(pod.mean_wait_h, pod.mean_wait_h_range, hours),
+            "95% of jobs wait under": hours(pod.p95_wait_h),
             "lost chip-hours": ranged(
                 pod.lost_work_chip_hours, pod.lost_work_chip_hours_range, count
             ),
@@ -80,7 +88,7 @@ def _measures(simulation: Simulation) -> Table:
 
 def _accounts(simulation: Simulation) -> Table:
     table = listing("chip time", "switches", "static", left=1)
-    for account, name in _ACCOUNT_NAMES.items():
+    for account, name in ACCOUNT_NAMES.items():
         pods = simulation.with_ocs, simulation.static
         table.add_row(name, *(f"{pod.chip_time_shares[account]:.2%}" for pod in pods))
     return table
@@ -90,13 +98,12 @@ def _waits(simulation: Simulation) -> Table:
     table = listing("mean wait by chips", "jobs", "switches", "static", left=1)
     sizes = zip(simulation.with_ocs.wait_by_size, simulation.static.wait_by_size, strict=True)
     for size, static in sizes:
-        upto = f" to {size.most_chips:,}" * (size.most_chips > size.least_chips)
-        waits = _hours(size.mean_wait_h), _hours(static.mean_wait_h)
-        table.add_row(f"{size.least_chips:,}{upto}", _mean(size.jobs), *waits)
+        waits = hours(size.mean_wait_h), hours(static.mean_wait_h)
+        table.add_row(chips_in(size), _mean(size.jobs), *waits)
     return table
 
 
-def _setting(simulation: Simulation) -> Iterator[tuple[str, str]]:
+def setting_rows(simulation: Simulation) -> Iterator[tuple[str, str]]:
     yield (
         "Pod   ",
         f"{simulation.chip}, {simulation.pod_chips:,} chips · {simulation.days:g} days from empty"
@@ -128,7 +135,7 @@ def _setting(simulation: Simulation) -> Iterator[tuple[str, str]]:
     )
 
 
-def _notes(simulation: Simulation) -> Iterator[str]:
+def notes_on(simulation: Simulation) -> Iterator[str]:
     yield from simulation.notes
     if simulation.shares == "slices":
         yield (
@@ -149,7 +156,7 @@ def _mean(number: float) -> str:
     return f"{number:,.0f}" if number >= 10 else f"{number:.2g}"
 
 
-def _hours(value_h: float) -> str:
+def hours(value_h: float) -> str:
     return f"{digits(value_h)} h"
 
 

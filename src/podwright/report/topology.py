@@ -23,27 +23,36 @@ _ROWS: dict[str, Callable[[SliceFigures], str]] = {
 
 
 def topology_report(topology: Topology) -> Group:
-    question = (
+    question, answer = question_line(topology), answer_line(topology)
+    if topology.chips == 1:
+        return Group(labelled([("Slice", question), ("Answer", answer)]))
+    head = labelled(
+        [("Slice", question), ("Answer", Text(answer, style="bold")), ("", takeaway(topology))]
+    )
+    return Group(head, "", _table(topology), "", labelled(under("Notes ", notes_on(topology))))
+
+
+def question_line(topology: Topology) -> str:
+    return (
         f"{topology.chip}:{topology.slice}, a {topology.kind} of {topology.chips:,} "
         f"chip{'s' * (topology.chips > 1)} with links of {topology.link_gb_per_s:g} GB/s each way"
     )
+
+
+def answer_line(topology: Topology) -> str:
     if topology.chips == 1:
-        return Group(labelled([("Slice", question), ("Answer", "One chip sends nothing.")]))
-    answer = (
+        return "One chip sends nothing."
+    return (
         f"Diameter {topology.diameter}, {topology.mean_hops:.2f} hops on average; all-to-all load "
         f"{load(topology.max_link_load)} on the busiest link."
     )
-    head = labelled(
-        [("Slice", question), ("Answer", Text(answer, style="bold")), ("", _takeaway(topology))]
-    )
-    return Group(head, "", _table(topology), "", labelled(under("Notes ", _notes(topology))))
 
 
 def load(pairs: float) -> str:
     return f"{pairs:,.2f}".removesuffix(".00")
 
 
-def _forms(topology: Topology) -> tuple[SliceFigures, ...]:
+def forms_of(topology: Topology) -> tuple[SliceFigures, ...]:
     return (topology.twist.regular, topology.twist.twisted) if topology.twist else (topology,)
 
 
@@ -51,7 +60,7 @@ def _routing_matters(topology: Topology) -> bool:
     return load(topology.max_link_load) != load(topology.best_link_load)
 
 
-def _takeaway(topology: Topology) -> str:
+def takeaway(topology: Topology) -> str:
     if twist := topology.twist:
         measured = twist.measured_gain
         beside = f"; measured {measured.value:g}× ({measured.source})" if measured else ""
@@ -66,7 +75,7 @@ def _takeaway(topology: Topology) -> str:
 
 
 def _table(topology: Topology) -> Table:
-    forms = _forms(topology)
+    forms = forms_of(topology)
     table = listing("", *(form.slice for form in forms), left=1)
     for label, cell in _ROWS.items():
         if label != "  best routing" or _routing_matters(topology):
@@ -77,7 +86,7 @@ def _table(topology: Topology) -> Table:
     return table
 
 
-def _notes(topology: Topology) -> Iterator[str]:
+def notes_on(topology: Topology) -> Iterator[str]:
     yield f"Times are the planner's, for {topology.size_bytes:,} bytes on each chip."
     yield "Load: each ordered pair of chips sends one unit, split evenly over its shortest paths."
     yield "Bisection: the narrowest cut that halves the chips straight across an axis."

@@ -13,18 +13,18 @@ _ARROWS_IN_A_WORD = 16  # a longer ring is cut, so that no line breaks inside a 
 
 
 def wiring_report(wiring: Wiring) -> Group:
-    blocks: list[RenderableType] = [labelled(_summary(wiring))]
+    blocks: list[RenderableType] = [labelled(summary_rows(wiring))]
     if wiring.circuits:
         blocks += ["", _patterns(wiring)]
     if wiring.swaps:
-        lines = [line for swap in wiring.swaps for line in _swap(swap)]
+        lines = [line for swap in wiring.swaps for line in swap_lines(swap)]
         blocks += ["", labelled(under("Swaps ", lines))]
     if wiring.dead_switch:
         blocks += ["", _dead_switch(wiring)]
-    return Group(*blocks, "", labelled(under("Notes ", _notes(wiring))))
+    return Group(*blocks, "", labelled(under("Notes ", notes_on(wiring))))
 
 
-def _summary(wiring: Wiring) -> list[tuple[str, Text | str]]:
+def summary_rows(wiring: Wiring) -> list[tuple[str, Text | str]]:
     pod = f"{wiring.chip}: {wiring.pod_cubes} cubes, {len(wiring.switches)} optical switches"
     if wiring.failed_hosts:
         pod += (
@@ -83,7 +83,7 @@ def _arrows(chains: Iterable[tuple[int, ...]]) -> str:
     )
 
 
-def _swap(swap: Swap) -> Iterator[str]:
+def swap_lines(swap: Swap) -> Iterator[str]:
     yield f"Cube {swap.spare} replaces cube {swap.cube}, with {swap.circuits_added} new circuits."
     for axis, removed in swap.removed.items():
         if removed:
@@ -101,7 +101,7 @@ def _dead_switch(wiring: Wiring) -> Table:
     return table
 
 
-def _notes(wiring: Wiring) -> Iterator[str]:
+def notes_on(wiring: Wiring) -> Iterator[str]:
     side = wiring.cube_side
     if wiring.circuits:
         yield (

@@ -44,6 +44,10 @@ class OperationCost:
     energy_j: float | None
     tiling: Tiling | None  # of one product
 
+    @property
+    def flops_per_s(self) -> float | None:
+        return self.time_s and self.flops / self.time_s
+
 
 @dataclass(frozen=True, kw_only=True)
 class FusionCost:

@@ -1,0 +1,130 @@
+"""Clusters side by side, as a page."""
+
+from collections.abc import Iterator
+
+from podwright.api.comparison import Comparison
+from podwright.report.campaign import run_in_words
+from podwright.report.campaign_parts import figure, time_unit
+from podwright.report.comparison import Ran, facts_of, verdict_rows
+from podwright.report.costing import energy_line, usd
+from podwright.report.pages.campaign_basis import (
+    PART_COLOURS,
+    PART_NAMES,
+    deadline_and_budget,
+    offering,
+    run_cells,
+    run_sources,
+)
+from podwright.report.pages.columns import table_of
+from podwright.report.pages.page import Chart, KeyFigure, Page
+from podwright.report.pages.plots import Bar, Series, bars, stacks
+from podwright.report.pages.screen_rows import by_label, details
+from podwright.report.pages.time_and_cost import time_and_cost
+from podwright.report.text import count
+
+_RANGES = (
+    "Whiskers are ranges: 80% for time. Those of cost also span the cheapest to the dearest "
+    "provider."
+)
+
+
+def comparison_page(comparison: Comparison) -> Page:
+    ran = [(option, option.campaign) for option in comparison.options if option.campaign]
+    facts = facts_of(comparison, ran)
+    doubts = [*(f"Skipped {line}" for line in facts.pop("Skipped")), *facts.pop("Beware")]
+    limits, notes = facts.pop("Limits"), facts.pop("Notes")
+    unit, scale = time_unit(min(c.days for _, c in ran))
+    answer, how_sure = _headline(comparison, ran)
+    return Page(
+        title=f"Where to train {ran[0][1].model}",
+        question=f"{run_in_words(ran[0][1])} · {len(comparison.options)} clusters",
+        answer=answer,
+        answer_range=how_sure,
+        key_figures=[
+            KeyFigure(
+                option.name,
+                f"{figure(c.days * scale)} {unit}" + f", {usd(c.cost_usd)}" * bool(c.cost_usd),
+                " to ".join(figure(end * scale) for end in c.days_range)
+                + f" {unit} · {' to '.join(map(usd, c.cost_usd_range or ())) or 'no price'}",
+            )
+            for option, c in ran
+        ],
+        details=[
+            *details(verdict_rows(comparison.verdict, ran)),
+            *(("" if n else "Limits", line) for n, line in enumerate(limits)),
+        ],
+        warnings=doubts,
+        draw=lambda: _charts(comparison, ran),
+        table=table_of(
+            "The clusters",
+            (
+                {"Cluster": option.name}
+                | (run_cells(c) if (c := option.campaign) else {})
+                | {"Misses a limit": c and c.misses_a_limit, "Skipped": option.skipped}
+                for option in sorted(comparison.options, key=lambda each: not each.campaign)
+            ),
+        ),
+        assumptions=[
+            *(f"{label} · {line}" for label, lines in facts.items() for line in lines),
+            *notes,
+        ],
+        sources=run_sources([c for _, c in ran]),
+    )
+
+
+def _headline(comparison: Comparison, ran: Ran) -> tuple[str, str]:
+    verdict = comparison.verdict
+    if verdict.fastest is None:
+        return by_label(verdict_rows(verdict, ran))["Verdict"][0].removesuffix("."), ""
+    answer = f"{verdict.fastest} is the fastest"
+    if verdict.cheapest == verdict.fastest:
+        answer += " and the cheapest"
+    elif verdict.cheapest:
+        answer += f", and {verdict.cheapest} the cheapest"
+    overlaps = {"time": verdict.close_on_time, "cost": verdict.close_on_cost}
+    if close := " and ".join(name for name, rivals in overlaps.items() if rivals):
+        return answer, f"On {close} it is too close to call: the ranges overlap."
+    return answer, "No rival's range overlaps the winner's."
+
+
+def _charts(comparison: Comparison, ran: Ran) -> Iterator[Chart]:
+    unit, scale = time_unit(min(c.days for _, c in ran))
+    priced = [each for option, c in ran if (each := offering(option.name, c, scale))]
+    if priced:
+        cheap, fast = min(priced, key=lambda o: o.cost_usd), min(priced, key=lambda o: o.time)
+        cost, time = usd(cheap.cost_usd), f"{figure(fast.time)} {unit}"
+        takeaway = f"{cheap.name} costs least, {cost}, and {fast.name} ends first, in {time}."
+        if cheap is fast:
+            takeaway = f"{cheap.name} takes {time} and costs {cost}"
+            takeaway += ", the least of both" * (len(priced) > 1) + "."
+        unpriced = ", ".join(option.name for option, c in ran if c.cost_usd is None)
+        yield Chart(
+            "Time against cost",
+            takeaway,
+            time_and_cost(priced, unit, *deadline_and_budget(ran[0][1], scale)),
+            _RANGES + f" Left out for want of a price: {unpriced}." * bool(unpriced),
+        )
+    parts = [
+        Series(PART_NAMES[part], [c.mean_days[part] * scale for _, c in ran], PART_COLOURS[part])
+        for part in ran[0][1].mean_days
+    ]
+    option, worst = min(ran, key=lambda pair: pair[1].goodput)
+    yield Chart(
+        "Where the time goes",
+        f"Failures and saves take the largest share on {option.name}, which computes "
+        f"{worst.goodput:.1%} of the time.",
+        stacks([option.name for option, _ in ran], parts, f"Mean time ({unit})", unit),
+    )
+    energies = [
+        Bar(option.name, c.energy_mwh, count(c.energy_mwh), ends=c.energy_mwh_range)
+        for option, c in ran
+        if c.energy_mwh
+    ]
+    if len(energies) > 1:
+        least = min(energies, key=lambda bar: bar.value)
+        yield Chart(
+            "Energy",
+            f"{least.name} needs the least at the median: {energy_line(least.value, least.ends)}.",
+            bars(energies, "Energy at the building's meter (MWh)"),
+            "Whiskers span the range of the time, and the least to the most published draw.",
+        )

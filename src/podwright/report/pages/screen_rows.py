@@ -1,0 +1,47 @@
+"""A screen's labelled lines on a page, so that each sentence is written once."""
+
+from collections.abc import Callable, Iterable
+
+from rich.text import Text
+
+from podwright.base.ranges import Range
+from podwright.report.pages.page import KeyFigure
+
+Rows = Iterable[tuple[str, Text | str]]
+
+
+def details(rows: Rows) -> list[tuple[str, str]]:
+    return [(label.strip(), str(line).strip()) for label, line in rows]
+
+
+def by_label(rows: Rows) -> dict[str, list[str]]:
+    """A line without a label goes with the one before."""
+    found: dict[str, list[str]] = {}
+    last = ""
+    for label, line in details(rows):
+        last = label or last
+        found.setdefault(last, []).append(line)
+    return found
+
+
+def details_without(rows: Rows, *labels: str) -> list[tuple[str, str]]:
+    kept = {label: lines for label, lines in by_label(rows).items() if label not in labels}
+    return [("" if n else label, line) for label in kept for n, line in enumerate(kept[label])]
+
+
+def sentences(rows: Rows) -> list[str]:
+    """One for each label."""
+    return [f"{label}: {joined(lines)}" for label, lines in by_label(rows).items()]
+
+
+def joined(lines: Iterable[str]) -> str:
+    return " ".join(line.removesuffix(".") + "." for line in lines)
+
+
+def ranged(
+    label: str, value: float | None, ends: Range | None, shown: Callable[[float], str]
+) -> KeyFigure:
+    if value is None:
+        return KeyFigure(label, "not known")
+    low, high = map(shown, ends or (value, value))
+    return KeyFigure(label, shown(value), f"{low} to {high}" * (low != high))

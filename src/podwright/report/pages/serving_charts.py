@@ -1,0 +1,185 @@
+"""A serving answer's pictures of cost, of a step and of memory."""
+
+from collections.abc import Iterator, Sequence
+from itertools import cycle
+
+from podwright.api.serving_fleet import FleetOption
+from podwright.api.serving_replica import ReplicaFit
+from podwright.api.serving_result import FrontierPoint, ServingPlan
+from podwright.economics.hosting import Hosting
+from podwright.report.costing import usd
+from podwright.report.hosting import verdict_line, volume_line
+from podwright.report.pages.page import Chart
+from podwright.report.pages.plots import Bar, Series, bars, largest, log_axis, stacks
+from podwright.report.pages.style import (
+    BLUE,
+    GREY,
+    INK,
+    MEMORY_COLOURS,
+    PALETTE,
+    SKY,
+    figure,
+    plain,
+)
+from podwright.report.pages.time_and_cost import Offering, time_and_cost
+from podwright.report.serving import FRONTIER
+from podwright.report.serving_replica import degrees, duration, ms, plural
+from podwright.report.serving_tables import unit_of
+from podwright.report.text import digits
+
+
+def name_of(option: FleetOption | ReplicaFit) -> str:
+    fit = option.replica if isinstance(option, FleetOption) else option
+    return f"{option.chips:,}x{option.chip}, {degrees(fit.layout)}"
+
+
+def option_charts(plan: ServingPlan) -> Iterator[Chart]:
+    """A job's time against its cost, or else the cost of each option's work."""
+    jobs = [
+        Offering(name_of(o), o.hours, o.hours_range, o.cost_usd, o.cost_usd_range, bool(o.missed))
+        for o in plan.options
+        if o.hours and o.hours_range and o.cost_usd and o.cost_usd_range
+    ]
+    if jobs and plan.traffic:
+        cheap, deadline_s = min(jobs, key=lambda job: job.cost_usd), plan.traffic.deadline_s
+        yield Chart(
+            "Time against cost",
+            f"{cheap.name} does the job for {usd(cheap.cost_usd)} in {duration(cheap.time)}"
+            + ", and none for less" * (len(jobs) > 1)
+            + ".",
+            time_and_cost(jobs, "hours", deadline_s and deadline_s / 3600),
+            "Whiskers are 80% ranges. Those of cost also span the providers' prices.",
+        )
+        return
+    unit = unit_of(plan)
+    rows = [
+        Bar(
+            name_of(option),
+            cost,
+            usd(cost),
+            BLUE if option is plan.options[0] else GREY,
+            getattr(option, f"{unit.usd_key}_range"),
+        )
+        for option in plan.options
+        if (cost := getattr(option, unit.usd_key))
+    ]
+    if len(rows) > 1:
+        least = min(rows, key=lambda row: row.value)
+        yield Chart(
+            "The options by cost",
+            f"The lowest is {least.words} for {unit.words}, on {least.name}.",
+            bars(rows, f"US dollars for {unit.words}"),
+            "Blue marks the answer. Whiskers span the range of speed and the providers' prices.",
+        )
+
+
+def frontier_chart(frontier: Sequence[FrontierPoint]) -> Chart:
+    priced = all(point.usd_per_million_tokens for point in frontier)
+
+    def height(point: FrontierPoint) -> float:
+        return (point.usd_per_million_tokens or 0) if priced else point.output_tokens_per_s_per_chip
+
+    chips = {p.chip: [each for each in frontier if each.chip == p.chip] for p in frontier}
+    traces = [
+        {
+            "x": [point.tokens_per_s_per_user for point in points],
+            "y": list(map(height, points)),
+            "name": plain(chip),
+            "mode": "lines+markers",
+            "line": {"color": colour},
+            "text": [f"{degrees(point.layout)}, batch {point.batch:,.0f}" for point in points],
+            "hovertemplate": "%{text}: %{y:,.3~r} at %{x:,.3~r} tokens/s",
+        }
+        for (chip, points), colour in zip(chips.items(), cycle(PALETTE), strict=False)
+    ]
+    ends = min(frontier, key=height) if priced else max(frontier, key=height)
+    fastest = max(frontier, key=lambda point: point.tokens_per_s_per_user)
+    said = [
+        (f"{usd(height(p))} for 1M tokens" if priced else f"{digits(height(p))} tokens/s a chip")
+        + f" at {digits(p.tokens_per_s_per_user)} tokens/s a user on {p.chip}"
+        for p in (ends, fastest)
+    ]
+    title, _, remark = FRONTIER.partition(": ")
+    return Chart(
+        title,
+        f"It runs from {said[0]} to {said[1]}." if ends is not fastest else f"At best, {said[0]}.",
+        figure(
+            *traces,
+            x="Speed for one user (tokens/s)",
+            y="US dollars for 1M output tokens" if priced else "Output of a chip (tokens/s)",
+            xaxis=log_axis(point.tokens_per_s_per_user for point in frontier),
+            yaxis=log_axis(map(height, frontier), usd if priced else "{:,.7g}".format),
+            showlegend=True,
+        ),
+        f"These are {remark}.",
+    )
+
+
+def hosting_charts(hosting: Hosting) -> Iterator[Chart]:
+    rows = [
+        Bar(
+            ("API" if venue.kind == "api" else venue.name)
+            + f", {venue.provider}" * bool(venue.provider)
+            + " (ruled out)" * venue.ruled_out,
+            venue.usd_per_month,
+            usd(venue.usd_per_month),
+            BLUE if venue.name == hosting.cheapest else GREY,
+            venue.usd_per_month_range,
+        )
+        for venue in hosting.venues
+        if venue.usd_per_month
+    ]
+    if len(rows) > 1:
+        yield Chart(
+            "Where to run it",
+            verdict_line(hosting),
+            bars(rows, "US dollars a month"),
+            f"{volume_line(hosting)} Whiskers span prices and the fleet's size.",
+        )
+
+
+def step_chart(best: FleetOption) -> Chart:
+    parts, most = best.step_parts_ms, largest(best.step_parts_ms)
+    return Chart(
+        "Time by part",
+        f"The largest part of the mean step, at {ms(parts[most])}, is: {most}.",
+        bars([Bar(name, n, ms(n)) for name, n in parts.items()], "Time in a step (ms)"),
+    )
+
+
+def memory_chart(fits: Sequence[ReplicaFit], names: Sequence[str]) -> Chart:
+    first = fits[0]
+    parts = [
+        Series(part, [fit.memory_gib[part] for fit in fits], MEMORY_COLOURS.get(part, SKY))
+        for part in first.memory_gib
+    ]
+    usable = {
+        "x": [fit.usable_gib for fit in fits],
+        "y": list(range(len(fits))),
+        "name": "what the engine may take",
+        "mode": "markers",
+        "marker": {"symbol": "line-ns-open", "size": 24, "color": INK, "line": {"width": 2}},
+        "hovertemplate": "%{x:,.1f} GiB<extra></extra>",
+    }
+    weights_gib, cache_gib = first.memory_gib["weights"], first.memory_gib["cache"]
+    takeaway = f"On {names[0]}, weights take {weights_gib:,.1f} of {first.usable_gib:,.1f} GiB"
+    if first.over_gib:
+        takeaway += f", and with the rest it is {first.over_gib:,.1f} GiB too much"
+    elif cache_gib:
+        takeaway += f", and {cache_gib:,.1f} are left for the cache"
+    drawn = stacks(names, parts, "Memory of the fullest chip (GiB)", "GiB").add_trace(usable)
+    return Chart("Memory by part", f"{takeaway}.", drawn)
+
+
+def users_chart(fit: ReplicaFit) -> Chart:
+    users = fit.users_at_context
+    shortest, longest = min(users), max(users)
+    return Chart(
+        "Users by context",
+        f"A replica runs {plural(users[shortest], 'user')} at once with {shortest:,} tokens each, "
+        f"and {users[longest]:,} with {longest:,}.",
+        bars(
+            [Bar(f"{tokens:,} tokens", n, f"{n:,}") for tokens, n in users.items()],
+            "Users at once (count)",
+        ),
+    )

@@ -1,0 +1,143 @@
+"""A pod's cubes and circuits, as a page."""
+
+import math
+from collections.abc import Iterator
+from itertools import cycle, pairwise
+
+from podwright.api.sources import slice_measurements
+from podwright.api.wiring import WiredSlice, Wiring
+from podwright.report.pages.citations import TPU_V4_PAPER, cited
+from podwright.report.pages.page import Chart, Page, Table
+from podwright.report.pages.plots import Series, Trace, percents, side_by_side
+from podwright.report.pages.screen_rows import by_label, details
+from podwright.report.pages.style import BLUE, FAINT, GREEN, INK, ORANGE, PINK, RED, SKY, figure
+from podwright.report.pages.torus import torus_figure
+from podwright.report.serving_replica import plural
+from podwright.report.text import under
+from podwright.report.wiring import notes_on, summary_rows, swap_lines
+
+_MOST_LABELLED = 16  # cubes; of more, all circuits would be a tangle
+_MOST_SHAPES_NAMED = 4
+_CELL_PX = 32
+_HEADERS = ("Switch", "Axis", "Position on the face", "From cube (+ face)", "To cube (− face)")
+
+
+def wiring_page(wiring: Wiring) -> Page:
+    said = by_label(summary_rows(wiring))
+    answer, takeaway = said["Answer"]
+    swaps = (line for swap in wiring.swaps for line in swap_lines(swap))
+    rows = [
+        (switch.switch, switch.axis, str(switch.position), *circuit)
+        for switch in wiring.switches
+        for circuit in switch.circuits
+    ]
+    return Page(
+        title=f"Wiring {plural(len(wiring.slices), 'slice')} in a pod of {wiring.chip}",
+        question=said["Pod"][0],
+        answer=answer.removesuffix("."),
+        answer_range=takeaway,
+        details=details([*under("Slices", said["Slices"]), *under("Swaps", swaps)]),
+        draw=lambda: _charts(wiring),
+        table=Table("Every circuit", _HEADERS, rows),
+        assumptions=list(notes_on(wiring)),
+        sources=[TPU_V4_PAPER, *cited(slice_measurements({d.source for d in wiring.dead_switch}))],
+    )
+
+
+def _charts(wiring: Wiring) -> Iterator[Chart]:
+    if tori := [each for each in wiring.slices if each.corner is None]:
+        yield _circuits(wiring, max(tori, key=lambda each: each.chips))
+    yield _cubes(wiring)
+    if dead := wiring.dead_switch:
+        kept = (
+            ("even split", [each.kept_even_split for each in dead], SKY),
+            ("balanced", [each.kept_balanced for each in dead], BLUE),
+            ("measured", [each.kept_measured for each in dead], ORANGE),
+        )
+        series = [
+            Series(name, percents(shares), colour, [f"{s:.1%}" if s else "" for s in shares])
+            for name, shares, colour in kept
+            if any(shares)
+        ]
+        worst = min(dead, key=lambda each: each.kept_balanced)
+        yield Chart(
+            "With one switch dead",
+            f"{worst.slice} keeps {worst.kept_even_split:.1%} of its all-to-all rate with traffic "
+            f"split evenly, and {worst.kept_balanced:.1%} if it avoids the busy links.",
+            side_by_side([each.slice for each in dead], series, "All-to-all rate kept (%)", "%"),
+        )
+
+
+def _circuits(wiring: Wiring, wired: WiredSlice) -> Chart:
+    place = {cube: number for number, cube in enumerate(wired.cubes)}
+    whole = len(place) <= _MOST_LABELLED
+    shown = place.keys() if whole else {wired.cubes[0]}
+    links = {
+        pattern.axis: [
+            (place[plus], place[minus])
+            for ring in pattern.rings
+            if not shown.isdisjoint(ring)
+            for plus, minus in pairwise(ring)
+        ]
+        for pattern in wiring.patterns
+    }
+    shape = tuple(side // wiring.cube_side for side in wired.shape)
+    what = f"twisted torus of {len(place)} cubes" if wired.twisted else None
+    what = what or (f"torus of {len(place)} cubes" if len(place) > 1 else "torus of one cube")
+    remark = "A box is a cube, with its number."
+    if not whole:
+        remark = f"Only the rings through cube {wired.cubes[0]}, in black, are in colour."
+    return Chart(
+        f"The circuits of {wired.slice}",
+        f"The switches close a {what}: each line in colour stands for {wiring.cube_side**2} "
+        "circuits, one in each switch of its axis.",
+        torus_figure(shape, links, "cubes", list(map(str, wired.cubes)) * whole),
+        f"{remark} Dotted lines wrap around, and y runs into the page.",
+    )
+
+
+def _cubes(wiring: Wiring) -> Chart:
+    groups: dict[str, list[int]] = {}
+    named = len({each.slice for each in wiring.slices}) <= _MOST_SHAPES_NAMED
+    for each in wiring.slices:
+        name = "meshes" if each.corner is not None else each.slice if named else "tori"
+        groups[name] = sorted({*groups.get(name, ()), *each.cubes})
+    colours = dict(zip(groups, cycle((BLUE, GREEN, ORANGE, PINK)), strict=False))
+    groups |= {
+        "out of service": list(wiring.failed_cubes),
+        "swapped out": [swap.cube for swap in wiring.swaps],
+        "spare": list(wiring.spare_cubes),
+    }
+    colours |= {"out of service": RED, "swapped out": INK, "spare": FAINT}
+    columns = 8 if wiring.pod_cubes <= 64 else 10
+    rows = math.ceil(wiring.pod_cubes / columns)
+
+    def squares(name: str, cubes: list[int]) -> Trace:
+        return {
+            "x": [cube % columns for cube in cubes],
+            "y": [cube - cube % columns for cube in cubes],
+            "text": list(map(str, cubes)),
+            "name": name,
+            "mode": "markers+text",
+            "marker": {"symbol": "square", "size": _CELL_PX - 5, "color": colours[name]},
+            "textfont": {"color": INK if name == "spare" else "white", "size": 11},
+            "hovertemplate": "cube %{text}",
+        }
+
+    hidden = {"visible": False, "constrain": "domain"}
+    drawn = figure(
+        *(squares(name, cubes) for name, cubes in groups.items() if cubes),
+        height=_CELL_PX * rows + 80,
+        xaxis=hidden | {"range": [-0.5, columns - 0.5], "constraintoward": "left"},
+        yaxis=hidden
+        | {"range": [(rows - 0.5) * columns, -columns / 2]}
+        | {"scaleanchor": "x", "scaleratio": 1 / columns},
+        showlegend=True,
+    )
+    return Chart(
+        "The pod's cubes",
+        f"Of {wiring.pod_cubes} cubes, the slices take {wiring.cubes_used}, failed hosts "
+        f"{len(wiring.failed_cubes) or 'none'}, and spares {len(wiring.spare_cubes) or 'none'}.",
+        drawn,
+        "A square is a cube, with its number. The switches can join any of them.",
+    )
