@@ -39,7 +39,7 @@ def visited(browser, address, width=WIDE):
         yield tab
     finally:
         tab.close()
-    assert not faults, faults
+        assert not faults, faults  # also the likely cause of any other failure
 
 
 @contextmanager

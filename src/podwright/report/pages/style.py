@@ -66,7 +66,7 @@ _TEMPLATE = {
         "xaxis": _AXIS,
         "yaxis": _AXIS,
         # Above the plot, where it wraps on a phone and takes none of the width.
-        "legend": {"orientation": "h", "x": 0, "xref": "container", "y": 1.02, "yanchor": "bottom"},
+        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
         "hoverlabel": {"bgcolor": "white", "bordercolor": GREY, "font": {"color": INK}},
         "hovermode": "closest",
         "dragmode": False,  # a finger on a chart scrolls the page
