@@ -159,9 +159,19 @@ def split_model(job, layout):
 
 def outcomes(ranks, listed, options):
     return [
-        outcome(job_for(model(name), ranks, **options), layout_for(ranks, flags))
+        outcome(job_named(name, ranks, **options), layout_for(ranks, flags))
         for name, flags in listed
     ]
+
+
+def job_named(name, ranks, **options):
+    """After a colon come the targets of LoRA."""
+    family, _, targets = name.partition(":")
+    return job_for(model(family), ranks, **options, **lora_options(targets, rank=3))
+
+
+def lora_options(targets, rank):
+    return {"lora": rank, "lora_targets": targets} if targets else {}
 
 
 def outcome(job, layout):

@@ -5,6 +5,7 @@ from functools import cache
 import pytest
 import torch
 
+from podwright.engine.transformer.adapters import adapt
 from podwright.engine.transformer.experts import Balance
 from podwright.engine.transformer.model import transformer_of
 from podwright.engine.weights.boxes import ledger_of, pieces_of, whole_pieces
@@ -19,8 +20,13 @@ CASES = {
         ("llama", "recompute=selective"),
         ("mixtral", "recompute=full micro_batch=4"),
         *((family, "micro_batch=2 recompute=selective") for family in cases.TOWERS),
+        ("llama:all", "micro_batch=4 recompute=selective"),
     ],
     2: [
+        *(("llama:all", f"zero={zero} micro_batch=2") for zero in range(4)),
+        ("gpt2:all", "zero=3 recompute=full micro_batch=2"),
+        ("qwen2:down", "zero=3 recompute=selective micro_batch=2"),
+        ("mixtral:q+v", "zero=2 recompute=full micro_batch=2"),
         *(("llama", f"zero={zero} micro_batch=2") for zero in range(4)),
         ("gpt2", "zero=3 recompute=full"),
         ("qwen2", "zero=2"),
@@ -57,6 +63,8 @@ CASES = {
     ],
     4: [
         *(("llama", f"zero={zero} fsdp_group=2") for zero in (1, 2, 3)),
+        *(("llama:q+v", f"zero={zero} fsdp_group=2") for zero in (1, 2, 3)),
+        ("qwen3_moe:k+o", "zero=3 micro_batch=2"),  # A has fewer rows than there are shards
         ("mistral", "tp=4 sp micro_batch=8"),
         ("gpt2", "pp=4 micro_batch=2"),
         ("gpt2", "pp=4 schedule=gpipe micro_batch=2"),
@@ -88,6 +96,8 @@ COMPILED = [
     ("llama", "tp=2 sp micro_batch=4 recompute=selective"),
     ("mixtral", "cp=2 ep=2 micro_batch=4"),
     ("gpt2", "pp=2 schedule=zero-bubble micro_batch=2 recompute=selective"),
+    ("gpt2:all", "zero=3 recompute=full micro_batch=2"),
+    ("llama:all", "micro_batch=4 recompute=selective"),
     CASES[8][0],
     *((family, "zero=3 micro_batch=2 recompute=full") for family in cases.TOWERS),
 ]
@@ -106,7 +116,7 @@ SETTINGS = {
 def cases_for(setting, ranks):
     listed = CASES[ranks]
     if "bf16" in setting:  # where rounding sends tokens to other experts
-        listed = [case for case in listed if case[0] not in ("mixtral", "qwen3_moe")]
+        listed = [case for case in listed if not case[0].startswith(("mixtral", "qwen3_moe"))]
     if setting == "bf16" and ranks > 1:  # CPUs are slow at it, so one case stands for a tower
         listed = [case for case in listed if case[0] not in cases.TOWERS or case in COMPILED]
     if "compiled" in setting:  # each takes half a minute
@@ -134,8 +144,10 @@ def outcomes(setting, ranks):
 @cache
 def one_process(family):
     """The loss through whole logits, the balance loss, each gradient, and each starting weight."""
-    job = cases.job_for(cases.model(family), 1)
+    job = cases.job_named(family, 1)
     model, batch = transformer_of(job.model), cases.batch_for(job)
+    if job.lora:
+        adapt(model, job.model, job.lora, alpha=job.lora.rank)
     fill_fresh(whole_pieces(model), job.depth, seed=7)
     fresh = {box.name: values.clone() for box, values in whole_pieces(model)}
     for box, values in whole_pieces(model):
@@ -150,6 +162,7 @@ def one_process(family):
     gradients = {
         box.name: values
         for name, boxes in ledger_of(model).items()
+        if model.get_parameter(name).requires_grad
         for box, values in pieces_of(boxes, model.get_parameter(name).grad)
     }
     return loss.item(), float(sum(balance.total for balance in balances)), gradients, fresh
@@ -175,7 +188,7 @@ def test_a_layout_equals_one_process(setting, ranks, family, flags):
             scale = max(gradients[box.name.replace("key.bias", "query.bias")].abs().max(), 0.01)
             assert (gradient - cases.part_of(whole, box)).abs().max() <= tolerance * scale, box
         for box, values in rank["fresh"]:
-            assert torch.equal(values, cases.part_of(fresh[box.name], box)), box
+            assert torch.equal(values, cases.part_of(fresh[box.name], box).to(values.dtype)), box
         for box in rank["own"]:
             cases.part_of(covered[box.name], box).add_(1)
     assert all((count == 1).all() for count in covered.values())

@@ -27,7 +27,7 @@ class Choice:
 class Generated(Iterator[str]):
     """The answer's text, piece by piece as it is made."""
 
-    kind: Literal["continuation", "translation", "filled", "label"]
+    kind: Literal["continuation", "reply", "translation", "filled", "label"]
     pieces: Iterator[str]
     choices: tuple[tuple[Choice, ...], ...] = ()  # the likeliest, for each mask or for the image
 

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from podwright.api.answers import DEFAULT_CHOICES, Generated, classified, filled, translated
 from podwright.api.extras import require_engine, require_pillow
-from podwright.api.pretrained import open_pretrained, tokenizer_for
+from podwright.api.pretrained import home_of, open_adapted, tokenizer_for, trained_on_chats
 from podwright.api.run_options import DEFAULT_BEAMS, DEFAULT_LENGTH_PENALTY
 from podwright.base.errors import InputError, quoted
 from podwright.base.files import read_json
+from podwright.engine.adapter_config import not_plain
 from podwright.model.inputs import Kind, kind_of, meaningless
 from podwright.model.load import existing_path
 from podwright.model.settings import is_number
@@ -23,7 +24,10 @@ MAX_TOKENS = 2**20
 MAX_BEAMS = 256
 # What each kind of model does, and the flags that it takes. It needs the first.
 _USES: dict[Kind, tuple[str, str]] = {
-    "decoder": ("continues text", "prompt max-tokens temperature top-k top-p seed tokenizer"),
+    "decoder": (
+        "continues text",
+        "prompt max-tokens temperature top-k top-p seed tokenizer chat system",
+    ),
     "encoder-decoder": ("translates", "prompt max-tokens beams length-penalty tokenizer"),
     "encoder": ("fills masks", "prompt top-k tokenizer"),
     "vision model": ("classifies images", "image top-k"),
@@ -34,6 +38,8 @@ def generate(
     model: str | os.PathLike[str],
     prompt: str | None = None,
     *,
+    chat: bool | None = None,
+    system: str | None = None,
     image: str | os.PathLike[str] | None = None,
     max_tokens: int | None = None,
     temperature: float = 0,
@@ -44,10 +50,13 @@ def generate(
     length_penalty: float | None = None,
     tokenizer: str | os.PathLike[str] | None = None,
 ) -> Generated:
-    """The text that a run, a folder with weights or a hub id adds to `prompt`, as it is made.
+    """The text that a run, an adapter, a folder or a hub id adds to `prompt`, as it is made.
 
     It ends at the end token, or after `max_tokens`: by default 200, or as many as a table of
     positions has room for. At temperature 0 each token is the likeliest; above it they are drawn.
+
+    With `chat` or a `system` message, `prompt` is a user's message and goes through the chat
+    template. That is the default for a run that was trained on conversations.
 
     An encoder-decoder translates each line of `prompt` instead, an encoder fills its masks, and a
     vision model names the class of `image`. The last two also give their `top_k` choices.
@@ -55,24 +64,28 @@ def generate(
     require_engine()
     _check_options(prompt, max_tokens, temperature, top_k, top_p, seed)
     _check_search(beams, length_penalty)
+    _check_chat(chat, system)
     from podwright.engine.origin import GENERATION_CONFIG, open_tokenizer
 
     given = None if tokenizer is None else open_tokenizer(os.fspath(tokenizer))
-    origin, folder = open_pretrained(model)
+    origin, folder, adapter = open_adapted(model)
     flags = {
         **{"prompt": prompt, "image": image, "tokenizer": tokenizer, "max-tokens": max_tokens},
         **{"temperature": temperature or None, "top-k": top_k, "top-p": top_p, "seed": seed},
-        **{"beams": beams, "length-penalty": length_penalty},
+        **{"beams": beams, "length-penalty": length_penalty, "chat": chat, "system": system},
     }
     _check_flags(origin.model, [flag for flag in flags if flags[flag] is not None])
+    if adapter and kind_of(origin.model) != "decoder":
+        raise not_plain(f"{adapter.folder} is for the {kind_of(origin.model)} {origin.model.name}")
     if image is not None:
         require_pillow()
         return classified(origin, existing_path(image) or Path(image), top_k or DEFAULT_CHOICES)
     assert prompt is not None
-    vocabulary = tokenizer_for(origin.model, folder, given)
+    home = home_of(adapter, folder) if adapter else folder
+    vocabulary = tokenizer_for(origin.model, home, given)
     if kind_of(origin.model) == "encoder":
         return filled(origin, vocabulary, prompt, top_k or DEFAULT_CHOICES)
-    end_ids = [] if given else _end_ids(folder / GENERATION_CONFIG)
+    end_ids = [] if given else _end_ids(home / GENERATION_CONFIG)
     end_ids += [] if vocabulary.end_id is None else [vocabulary.end_id]
     if kind_of(origin.model) == "encoder-decoder":
         return translated(
@@ -84,16 +97,20 @@ def generate(
             beams=beams or DEFAULT_BEAMS,
             length_penalty=DEFAULT_LENGTH_PENALTY if length_penalty is None else length_penalty,
         )
-    ids = _prompt_ids(prompt, vocabulary)
+    if chat is None:
+        chat = system is not None or trained_on_chats(home)
+    ids, turn_ends = (
+        _asked(prompt, system, vocabulary) if chat else (_prompt_ids(prompt, vocabulary), [])
+    )
     count = _token_count(max_tokens, len(ids), origin.model)
 
     # Last, since torch takes seconds to import and no refusal above needs it.
     from podwright.engine.generation import Sampling, continuation, load_transformer
 
-    transformer = load_transformer(origin.model, folder)
+    transformer = load_transformer(origin.model, folder, adapter)
     sampling = Sampling(temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
-    tokens = continuation(transformer, ids, count, end_ids, sampling)
-    return Generated("continuation", vocabulary.stream(tokens, ids))
+    tokens = continuation(transformer, ids, count, end_ids + turn_ends, sampling)
+    return Generated("reply" if chat else "continuation", vocabulary.stream(tokens, ids))
 
 
 def _check_options(
@@ -134,6 +151,13 @@ def _check_search(beams: int | None, length_penalty: float | None) -> None:
         raise InputError("--length-penalty would have no effect on one beam. Raise --beams.")
 
 
+def _check_chat(chat: bool | None, system: str | None) -> None:
+    if not isinstance(system, str | None):
+        raise InputError(f"--system is {quoted(system)}. Give text.")
+    if system is not None and chat is False:
+        raise InputError("--system needs the chat template. Leave --no-chat out.")
+
+
 def _check_flags(model: ModelSpec, given: list[str]) -> None:
     does, flags = _USES[kind := kind_of(model)]
     needed, *_ = taken = flags.split()
@@ -149,6 +173,17 @@ def _check_flags(model: ModelSpec, given: list[str]) -> None:
             f"{' and '.join(idle)} would have no effect at temperature 0, which always takes the "
             "likeliest token. Add --temperature, such as 0.8."
         )
+
+
+def _asked(prompt: str, system: str | None, tokenizer: "Tokenizer") -> tuple[list[int], list[int]]:
+    from podwright.engine.tasks.chat_files import check_spelling
+    from podwright.engine.tasks.chats import prompt_and_ends
+    from podwright.engine.text.template import Conversation
+
+    said = {"user": prompt} if system is None else {"system": system, "user": prompt}
+    check_spelling("".join(said.values()), "--prompt")
+    messages = [{"role": role, "content": content} for role, content in said.items()]
+    return prompt_and_ends(Conversation("--prompt", messages), tokenizer)
 
 
 def _prompt_ids(prompt: str, tokenizer: "Tokenizer") -> list[int]:

@@ -9,18 +9,17 @@ import numpy as np
 from podwright.api.estimate import Estimate, estimates
 from podwright.api.local import local_setting, rank_counts
 from podwright.api.plan_file import SavedPlan
-from podwright.api.run_options import ONLY_FOR_PLANNING
+from podwright.api.run_limits import STACK, check_lora, check_options
 from podwright.base.errors import InputError
 from podwright.base.files import Source
 from podwright.engine.launch.joined import Place
 from podwright.engine.launch.machine import check_room_for, gpus
+from podwright.model.adapters import QUANTIZED_BITS
 from podwright.model.spec import ModelSpec
-from podwright.profile.stack import find_stack, stack_name
+from podwright.profile.stack import stack_name
 from podwright.training.options import Options, given, job_from, pins_from
 from podwright.training.search import UNASKED_MARGIN, launchable, preference, price_space, shortlist
 from podwright.training.space import NoLayoutError
-
-STACK = "podwright"
 
 
 def choose_layout(
@@ -33,7 +32,6 @@ def choose_layout(
     place: Place | None,
     profile: Source | None,
 ) -> Estimate:
-    _check_options(options)
     if place and ranks not in (None, place.ranks):
         raise InputError(
             f"--ranks is {ranks}, but {place.launcher} started {place.ranks}. Leave --ranks out."
@@ -43,12 +41,14 @@ def choose_layout(
     if saved:
         ranks = ranks or saved.cluster.chips
         options, notes = _from_plan(saved, options, ranks)
+        check_options(options)
 
     node_ranks = place.node_ranks if place else None
 
     def best_on(count: int) -> Estimate:
         cluster, constants = local_setting(count, profile, node_ranks=node_ranks)
         job, pins = job_from(model, cluster, options | {"stack": STACK}), pins_from(options)
+        check_lora(job)
         if not auto:
             return estimates(*launchable(job, pins, constants), None, constants)[0]
         priced = price_space(job, pins, constants)
@@ -80,13 +80,6 @@ def _implied_ranks(options: Options) -> int:
     return pp * math.lcm(tp * math.lcm(cp, group), ep)
 
 
-def _check_options(options: Options) -> None:
-    for name in filter(options.get, ONLY_FOR_PLANNING):
-        raise InputError(f"{name} is an option for planning, not for training. Leave it out.")
-    if find_stack(str(options.get("stack", STACK))).name != STACK:
-        raise InputError(f"`train` runs the {STACK} stack alone. Leave --stack out.")
-
-
 def _from_plan(saved: SavedPlan, overrides: Options, ranks: int) -> tuple[Options, list[str]]:
     """The plan's job and layout, without what describes other software or other chips."""
     notes, planned = [], saved.cluster
@@ -99,6 +92,8 @@ def _from_plan(saved: SavedPlan, overrides: Options, ranks: int) -> tuple[Option
     dropped = {"tokens", "axis_order"}
     if not gpus() and planned.chip.kind != "cpu":
         dropped |= {"precision", "compile"} - overrides.keys()
+        if options.get("base_precision") not in QUANTIZED_BITS:
+            dropped |= {"base_precision"} - overrides.keys()
         notes.append(f"The plan was made for {planned.chip.key}, and these ranks are CPUs.")
     return cast(Options, {name: options[name] for name in options.keys() - dropped}), notes
 

@@ -9,6 +9,7 @@ from typing import Any, cast, get_args
 
 from podwright.api.estimate import Estimate
 from podwright.api.plan_file import SavedPlan, read_plan
+from podwright.api.run_adapter import adapter_to_save, as_published, lora_recipe
 from podwright.api.run_layout import choose_layout
 from podwright.api.run_task import Asked, Setup, set_up
 from podwright.api.trained import Event
@@ -17,7 +18,7 @@ from podwright.base.files import Source
 from podwright.base.units import parse_share, parse_size
 from podwright.engine.launch.joined import Place
 from podwright.engine.origin import Origin, open_model, open_spec
-from podwright.engine.run.folder import PIXELS, TOKENS, Run, claimed, weights_digest
+from podwright.engine.run.folder import PIXELS, TOKENS, Run, base_digest, claimed, weights_digest
 from podwright.engine.run.order import Order
 from podwright.engine.run.prepare import earlier_run, prepare
 from podwright.engine.run.recipe import (
@@ -66,6 +67,7 @@ class Request:
     tokenizer: Source | None
     languages: str | None
     recipe: dict[str, Any]
+    merge: bool
     validate_every: int | None
     save_every: int | None
     options: Options
@@ -98,6 +100,8 @@ class Request:
         )
         if self.out.resolve().is_relative_to(self.data.resolve()):
             raise InputError("--out lies inside --data, and would be read as data. Move it out.")
+        if "lora" in self.options or (self._saved and self._saved.lora):
+            origin = as_published(origin)
         setup = set_up(origin, asked)
         estimate, tokenizer = self._estimate(setup, place), setup.tokenizer
         job = estimate._job
@@ -106,11 +110,12 @@ class Request:
 
         held.enter_context(claimed(self.out))
         recipe = self._recipe(origin, job, steps)
+        digest = base_digest if job.lora else weights_digest
         run = Run(
             recipe=recipe,
             data=data_digest,
             tokenizer=tokenizer.digest if tokenizer else "",
-            starting_weights=weights_digest(origin.weights) if origin.weights else None,
+            starting_weights=digest(origin.weights) if origin.weights else None,
             model=job.model,
         )
         stored = self.out / (TOKENS if tokenizer else PIXELS)
@@ -139,6 +144,7 @@ class Request:
             new_head=setup.new_head,
             config=setup.origin.config,
             beside=setup.beside,
+            adapter=adapter_to_save(origin, recipe, self.out, merge=self.merge),
         )
         notes = (*corpus.notes, *setup.notes, *_notes(order, tokenizer))
         tell(
@@ -149,6 +155,7 @@ class Request:
                 "fresh": origin.weights is None,
                 "tokens": corpus.tokens,
                 "examples": None if task.overlap else (corpus.documents, task.unit),
+                "reply_tokens": corpus.reply_tokens,
                 "tokenizer": tokenizer and tokenizer.name,
                 "lr": recipe.lr,
                 "recipe": recipe,
@@ -184,6 +191,7 @@ class Request:
             # More --steps go on with a run, and do not warm it up again.
             "warmup": earlier.recipe.warmup if earlier else min(steps // 10, most_warmup),
             **(RECIPE_2017 if translates else {}),
+            **lora_recipe(job.lora, alpha=self.recipe["lora_alpha"], merge=self.merge),
         }
         stated = {name: value for name, value in self.recipe.items() if value is not None}
         stated["validation"] = parse_share(self.recipe["validation"], "--validation")
@@ -235,6 +243,8 @@ def _notes(order: Order, tokenizer: Tokenizer | None) -> Iterator[str]:
             f"The tokenizer ({tokenizer.name}) uses {tokenizer.size:,} of the model's "
             f"{vocabulary:,} tokens. --tokenizer gives another."
         )
+    if order.adapter and not order.weights:
+        yield "The frozen base is random, so adapters learn little. Give a MODEL with weights."
     if (passes := order.steps * order.recipe.batch / order.split.training) > 1.5:
         yield f"The run passes over its data {passes:,.1f} times."
     if order.recipe.warmup >= order.steps:

@@ -3,18 +3,20 @@
 import csv
 import io
 from dataclasses import asdict
-from pathlib import Path
 
 from podwright.api.trained import Trained
 from podwright.base.files import read_text, write_whole
-from podwright.engine.run.folder import TABLE
+from podwright.engine.run.folder import BASE, TABLE
+from podwright.engine.run.order import Order
 from podwright.hardware.catalog import chip_key
+from podwright.model.adapters import Lora
 from podwright.model.load import CONFIG
-from podwright.training.job import Job
 
 
-def add_row(folder: Path, job: Job, run: Trained) -> None:
+def add_row(order: Order, run: Trained) -> None:
     """Each command that measured something adds its own row."""
+    folder, job = order.folder, order.job
+    model = folder if order.writes_weights else order.weights or folder / BASE
     cluster, on_gpus = job.cluster, job.cluster.chip.kind == "gpu"
     several_nodes = cluster.chips > cluster.chips_per_node
     row = {
@@ -22,7 +24,7 @@ def add_row(folder: Path, job: Job, run: Trained) -> None:
         "source": "own",
         "framework": job.stack.name,
         "year": job.stack.year,
-        "model": (folder / CONFIG).resolve(),  # whole, so that rows can be pooled
+        "model": model.resolve() / CONFIG,  # whole, so that rows can be pooled
         "accelerator": chip_key(cluster.chip.key) or "local",
         "chips": cluster.chips,
         "chips_per_node": cluster.chips_per_node if several_nodes else None,
@@ -32,6 +34,7 @@ def add_row(folder: Path, job: Job, run: Trained) -> None:
         "global_batch": job.batch,
         **asdict(run.layout),
         "precision": job.precision,
+        **(_lora_columns(job.lora, job.precision) if job.lora else {}),
         "compile": job.stack.compile,
         "outcome": "ok",
         "step_time_s": f"{run.step_time_s:.5f}",
@@ -46,3 +49,8 @@ def add_row(folder: Path, job: Job, run: Trained) -> None:
         table.writerow(row)
     table.writerow(str(cell).lower() if isinstance(cell, bool) else cell for cell in row.values())
     write_whole(path, text.getvalue())
+
+
+def _lora_columns(lora: Lora, precision: str) -> dict[str, object]:
+    targets = "+".join(lora.targets)
+    return {"lora_rank": lora.rank, "lora_targets": targets, "base_precision": precision}

@@ -22,13 +22,24 @@ from podwright.engine.origin import (
     start_id,
 )
 from podwright.engine.run.prepare import earlier_run
+from podwright.engine.tasks.chat_files import first_keys
+from podwright.engine.tasks.chats import store_chats
 from podwright.engine.tasks.images import find_images, store_images
 from podwright.engine.tasks.pair_files import open_pairs
 from podwright.engine.tasks.pairs import fitting_lengths, store_pairs
 from podwright.engine.tasks.pixels import PREPROCESSOR_CONFIG, pixels_for
-from podwright.engine.tasks.task import Classification, MaskedTokens, NextTokens, Task, Translation
+from podwright.engine.tasks.task import (
+    Classification,
+    MaskedTokens,
+    NextTokens,
+    Replies,
+    Task,
+    Translation,
+)
 from podwright.engine.text import learned
 from podwright.engine.text.corpus import Corpus, source_digest, tokenize
+from podwright.engine.text.sources import CHAT_KEYS
+from podwright.engine.text.template import template_source
 from podwright.engine.text.tokenizer import Tokenizer, byte_tokenizer, read_tokenizer
 from podwright.model.buildable import image_shape, most_positions
 from podwright.model.inputs import MAX_IMAGE_SIDE, MAX_SEQ_LEN, kind_of, meaningless
@@ -85,7 +96,7 @@ def _text(origin: Origin, asked: Asked) -> Setup:
     tokenizer = learned.with_mask(tokenizer) if masks else tokenizer
     start = next(iter(tokenizer.start_ids), None)
     ids = {"bos_token_id": start, "eos_token_id": tokenizer.end_id, "pad_token_id": None}
-    return Setup(
+    setup = Setup(
         origin=_with_ids(origin, ids),
         options=asked.options,
         tokenizer=tokenizer,
@@ -93,6 +104,18 @@ def _text(origin: Origin, asked: Asked) -> Setup:
         task=lambda job: _masking(tokenizer, job.seq_len) if masks else NextTokens(job.seq_len),
         store=lambda _, file, progress: tokenize(asked.data, tokenizer, file, progress),
         beside=_generation_config(origin, asked),
+    )
+    keys = set() if masks else first_keys(asked.data)
+    if not keys & set(CHAT_KEYS):
+        return setup
+    if "text" in keys:
+        note = 'Every token under "text" is learned. Without that key, the replies alone would be.'
+        return replace(setup, notes=(note,))
+    template_source(tokenizer)
+    return replace(
+        setup,
+        task=lambda job: Replies(job.seq_len + 1),
+        store=partial(store_chats, asked.data, tokenizer),
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from podwright.api.extras import require_engine
+from podwright.api.run_limits import check_options
 from podwright.api.trained import Event, Tally, Trained
 from podwright.base.errors import Interrupted
 from podwright.base.files import Source
@@ -41,6 +42,8 @@ def train(
     beta1: float | None = None,
     beta2: float | None = None,
     label_smoothing: float | None = None,
+    lora_alpha: float | None = None,
+    merge: bool = False,
     weight_decay: float = 0.1,
     clip: float = 1.0,
     validation: float | str = 0.05,
@@ -51,10 +54,13 @@ def train(
 ) -> Trained:
     """Train for `steps` steps in all, or resume the same run in `out`.
 
-    `data` is text, or sentence pairs for an encoder-decoder, or a folder of images for each class.
+    `data` is text or conversations, or sentence pairs for an encoder-decoder, or a folder of images
+    for each class. With `lora`, `out` gets an adapter for PEFT, or with `merge` plain weights.
+
     It starts `ranks` local processes, or joins the job of torchrun or Slurm. `on_event` hears of
     its progress. Ctrl-C and SIGTERM save, and then raise `KeyboardInterrupt`.
     """
+    check_options(given(options))
     require_engine()
     from podwright.api.run_request import Request
     from podwright.engine.run.restarts import run_to_the_end
@@ -78,10 +84,12 @@ def train(
             "beta1": beta1,
             "beta2": beta2,
             "label_smoothing": label_smoothing,
+            "lora_alpha": lora_alpha,
             "weight_decay": weight_decay,
             "clip": clip,
             "validation": validation,
         },
+        merge=merge,
         validate_every=validate_every,
         save_every=save_every,
         options=given(options),
@@ -142,7 +150,8 @@ def _conclude(settled: "Settled", ending: "Ending", tally: Tally) -> Trained:
         notes=settled.notes,
         measured_warm=tally.is_warm,
         for_transformers=order.config["model_type"] != "lstm",
+        adapter=str(order.adapter.folder) if order.adapter else None,
     )
     if run.measured_warm:  # only on the first rank of a job, as the others hear nothing
-        add_row(order.folder, order.job, run)
+        add_row(order, run)
     return run

@@ -32,6 +32,7 @@ class Trained:
     predicted: Estimate
     notes: tuple[str, ...]
     for_transformers: bool = True  # which has no class for an LSTM
+    adapter: str | None = None  # its folder: `out` itself, unless that holds merged weights
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

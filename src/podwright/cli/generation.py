@@ -18,11 +18,22 @@ _HARMLESS = {
 def generate(
     model: Annotated[
         str,
-        typer.Argument(metavar="MODEL", help="A run, a folder with weights, or a hub id."),
+        typer.Argument(
+            metavar="MODEL", help="A run, an adapter, a folder with weights, or a hub id."
+        ),
     ],
     prompt: Annotated[
         str | None,
         typer.Option(metavar="TEXT", help="The text to continue or translate, or with masks."),
+    ] = None,
+    chat: Annotated[
+        bool | None,
+        typer.Option(
+            help="Ask through the chat template; by default after a run on conversations."
+        ),
+    ] = None,
+    system: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="A system message, before the prompt.")
     ] = None,
     image: Annotated[
         str | None, typer.Option(metavar="FILE", help="The image to classify.")
@@ -60,6 +71,8 @@ def generate(
         answer = generation.generate(
             model,
             prompt,
+            chat=chat,
+            system=system,
             image=image,
             max_tokens=max_tokens,
             temperature=temperature,

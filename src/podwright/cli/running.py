@@ -22,7 +22,7 @@ def train(
         str,
         typer.Option(
             metavar="PATH",
-            help="Text or a folder of it, sentence pairs, or images in a folder a class.",
+            help="Text, conversations, sentence pairs, or images in a folder a class.",
         ),
     ],
     steps: Annotated[str, typer.Option(metavar="N", help="Steps in the whole run.")],
@@ -71,6 +71,20 @@ def train(
     clip: Annotated[float, _learning("X", "The largest gradient norm; 0 for any.")] = 1.0,
     validation: Annotated[str, _learning("SHARE", "Of the data, held out from its end.")] = "5%",
     validate_every: Annotated[int | None, _learning("N", "Steps between validations.")] = None,
+    lora_alpha: Annotated[
+        float | None,
+        typer.Option(
+            metavar="X",
+            help="Adapters are scaled by this over the rank; by default twice the rank.",
+            rich_help_panel="LoRA",
+        ),
+    ] = None,
+    merge: Annotated[
+        bool,
+        typer.Option(
+            "--merge", help="Write plain weights, with the adapters added.", rich_help_panel="LoRA"
+        ),
+    ] = False,
     **options: Any,
 ) -> None:
     """Train a model on PyTorch, here or as part of a torchrun or Slurm job.
@@ -78,6 +92,8 @@ def train(
     podwright train nano-llama --data book.txt --steps 300 --seq-len 256 --batch 16 --out run
 
     podwright train nano-translator --data pairs.tsv --steps 2000 --out translator
+
+    podwright train MODEL --data chats.jsonl --lora 8 --steps 50 --seq-len 256 --batch 4 --out tuned
     """
     from podwright.engine.launch.joined import place_in_job
     from podwright.report.running import trained_report, watching
@@ -104,6 +120,8 @@ def train(
             beta1=beta1,
             beta2=beta2,
             label_smoothing=label_smoothing,
+            lora_alpha=lora_alpha,
+            merge=merge,
             weight_decay=weight_decay,
             clip=clip,
             validation=validation,

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from podwright.base.errors import InputError
 from podwright.base.units import GIB
+from podwright.engine.adapter_config import SavedAdapter
 from podwright.engine.transformer.attention import Cache
 from podwright.engine.transformer.model import Transformer, transformer_of
+from podwright.engine.weights.adapter_files import attach
 from podwright.engine.weights.boxes import whole_pieces
 from podwright.engine.weights.published import check_published, fill_published
 from podwright.model.counts import parameters
@@ -27,7 +29,9 @@ class Sampling:
     seed: int | None = None
 
 
-def load_transformer(model: ModelSpec, folder: Path) -> Transformer:
+def load_transformer(
+    model: ModelSpec, folder: Path, adapter: SavedAdapter | None = None
+) -> Transformer:
     """The whole model in fp32, on the GPU if there is one."""
     check_published(model, folder)
     if torch.cuda.is_available():
@@ -49,6 +53,8 @@ def load_transformer(model: ModelSpec, folder: Path) -> Transformer:
     transformer.load_state_dict(empty, strict=False, assign=True)
     transformer.tie()
     fill_published(whole_pieces(transformer), model, folder)
+    if adapter:
+        attach(transformer, model, adapter)
     return transformer.eval()
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from podwright.base.errors import InputError, quoted
 from podwright.base.files import read_json
+from podwright.engine.adapter_config import ADAPTER_CONFIG
 from podwright.engine.tasks.pixels import PREPROCESSOR_CONFIG
 from podwright.engine.text.tokenizer import (
     TOKENIZER_FILES,
@@ -56,6 +57,7 @@ class Origin:
     config: dict[str, Any]  # to write beside saved weights
     weights: Path | None = None  # a transformers folder; without one, the weights start fresh
     folder: Path | None = None  # where a tokenizer may lie
+    repository: str | None = None  # on the hub
 
 
 def open_model(argument: str | os.PathLike[str]) -> Origin:
@@ -67,8 +69,17 @@ def open_model(argument: str | os.PathLike[str]) -> Origin:
         return open_spec(load_model(argument))
     if path.is_dir() and weight_files(path):
         return _from_config(load_model(path), path / CONFIG, weights=path)
+    refuse_adapter(path)
     refuse_unread_weights(path)
     return _from_config(load_model(path), path / CONFIG if path.is_dir() else path, weights=None)
+
+
+def refuse_adapter(path: Path) -> None:
+    if (path / ADAPTER_CONFIG).exists():
+        raise InputError(
+            f"{path} holds an adapter, and no whole model. Repeat its `podwright train` command "
+            "with --merge for one, or with more --steps to train it further."
+        )
 
 
 def open_spec(model: ModelSpec) -> Origin:
@@ -124,6 +135,7 @@ def open_tokenizer(argument: str) -> Tokenizer:
 def _download(snapshot: Snapshot) -> Origin:
     # Whatever the config can refuse is refused before the weights' gigabytes.
     origin = _from_config(read_snapshot(snapshot), snapshot.folder / CONFIG, snapshot.folder)
+    origin = replace(origin, repository=snapshot.repository)
     download_weights(snapshot)
     if origin.model.decoder.patch_side:
         snapshot.check_known(PREPROCESSOR_CONFIG)

@@ -83,10 +83,13 @@ def _opening(start: Event) -> Table:
     layout = f"{' '.join(plan.layout.flags())} (dp {plan.layout.dp})"
     examples = start["examples"]
     data = f"{examples[0]:,} {examples[1]}" if examples else f"{count(start['tokens'])} tokens"
+    replies = start["reply_tokens"]
     return labelled(
         [
             ("Model", f"{plan.model}, {count(plan.parameters)} parameters, from {weights}"),
+            *under("LoRA", _lora(start)),
             ("Data", f"{data} ({start['tokenizer']})" if start["tokenizer"] else data),
+            *under("Loss", [f"on the replies alone, {count(replies)} tokens"] if replies else []),
             ("Step", f"{plan.inputs} · learning rate {start['lr']:g}"),
             *under("Recipe", _recipe(start)),
             ("On", f"{plan.cluster} · {plan.precision}"),
@@ -94,6 +97,16 @@ def _opening(start: Event) -> Table:
             *under("Notes", [*start["notes"], *plan.notes]),
         ]
     )
+
+
+def _lora(start: Event) -> Iterator[str]:
+    recipe, trained = start["recipe"], start["predicted"].trainable_parameters
+    if recipe.lora:
+        matrices = "all matrices" if recipe.lora_targets == "all" else recipe.lora_targets
+        yield (
+            f"rank {recipe.lora} on {matrices} · alpha {recipe.lora_alpha:g} · "
+            f"{count(trained)} parameters are trained"
+        )
 
 
 def _recipe(start: Event) -> Iterator[str]:
@@ -125,8 +138,7 @@ def _screen(run: Trained) -> Iterator[RenderableType]:
     if run.tokens_per_s and run.mfu:
         rows.append(("Speed", f"{count(run.tokens_per_s)} tokens/s · {run.mfu:.1%} MFU"))
     yield ""
-    loads = "and transformers load" if run.for_transformers else "loads"
-    yield labelled([*rows, ("Saved", f"{run.out}, which `podwright generate` {loads}")])
+    yield labelled([*rows, *under("Saved", _saved(run))])
     if run.step_time_s:
         yield ""
         yield _against_prediction(run)
@@ -134,6 +146,17 @@ def _screen(run: Trained) -> Iterator[RenderableType]:
         if warnings := (*run.predicted.warnings, *cold):
             yield ""
             yield labelled(under("Beware", warnings))
+
+
+def _saved(run: Trained) -> Iterator[str]:
+    if run.adapter == run.out:
+        yield f"{run.out}, an adapter that `podwright generate` and PEFT load"
+        return
+    loads = "and transformers load" if run.for_transformers else "loads"
+    what = "merged weights that" if run.adapter else "which"
+    yield f"{run.out}, {what} `podwright generate` {loads}"
+    if run.adapter:
+        yield f"{run.adapter}, the adapter alone, for PEFT"
 
 
 def _against_prediction(run: Trained) -> Table:

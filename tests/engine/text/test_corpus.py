@@ -93,7 +93,7 @@ def test_a_folder_is_read_in_order_and_says_what_it_skips(run, tmp_path):
     [
         ('{"text": "a', "is not valid JSON"),
         ('["text"]', "is not a JSON object"),
-        ('{"messages": []}', "only 'messages'. Render each conversation"),
+        ('{"messages": []}', "only 'messages'. Conversations train only a decoder"),
         ('{"text": null}', "is not a string"),
         ('{"text": "\\ud83d"}', "half a character"),
         pytest.param("[" * 100_000, "nested too deep", id="deep"),

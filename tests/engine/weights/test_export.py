@@ -1,6 +1,7 @@
 import errno
 import json
 import resource
+from functools import partial
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from podwright.engine.origin import open_model, open_spec
 from podwright.engine.weights import export as exporting
 from podwright.engine.weights.boxes import whole_pieces
 from podwright.engine.weights.export import export
+from podwright.engine.weights.storage import read_pieces
 from tests.engine.twins import CONFIGS, SCALED, our_model, their_model, tokens
 
 
@@ -29,7 +31,7 @@ def checkpoint_of(source, folder):
                 )
         metadata = {"DCP_SHARDING_INFO": json.dumps(offsets)}
         save_file(tensors, folder / f"shard-{rank}.safetensors", metadata)
-    return folder
+    return partial(read_pieces, folder)
 
 
 def load(folder):

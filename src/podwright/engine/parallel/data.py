@@ -10,6 +10,8 @@ The stages differ in how long it holds what it gathered:
     3     for each pass  after each micro-batch
 
 A pipeline's stages always do as zero 1 does, since they run many micro-batches at once.
+Frozen weights are held in the precision of the arithmetic. Below zero 3 they stay whole, and FSDP
+leaves them alone.
 """
 
 import warnings
@@ -27,6 +29,9 @@ from podwright.training.layout import Layout
 
 def shard_state(stage: Stage, layout: Layout, meshes: Meshes, dtype: torch.dtype) -> None:
     holders = (meshes.dense_state, meshes.expert_state)
+    frozen = {weight for weight in stage.model.parameters() if not weight.requires_grad}
+    for weight in frozen:
+        weight.data = weight.data.to(dtype)
     if dtype == torch.float32 and all(mesh is None or mesh.size() == 1 for mesh in holders):
         return
     # An exchange's result is a view, which is safe: no layer changes its input in place.
@@ -35,7 +40,10 @@ def shard_state(stage: Stage, layout: Layout, meshes: Meshes, dtype: torch.dtype
 
     def shard(module: nn.Module, mesh: DeviceMesh) -> None:
         frees = layout.zero == 3 and layout.pp == 1
-        unit = fully_shard(module, mesh=mesh, reshard_after_forward=frees, mp_policy=policy)
+        whole = set() if frees and mesh.shape[-1] > 1 else frozen
+        unit = fully_shard(
+            module, mesh=mesh, reshard_after_forward=frees, mp_policy=policy, ignored_params=whole
+        )
         # The loss is scaled for the whole batch already, so gradients are summed, not averaged.
         if mesh.size() > 1:  # a lone rank would spend a pass over them on dividing by 1
             unit.set_gradient_divide_factor(1)

@@ -19,6 +19,7 @@ from podwright.engine.parallel.pipeline import (
 from podwright.engine.parallel.recompute import recompute
 from podwright.engine.parallel.stage import Stage
 from podwright.engine.parallel.tensor import TensorGroup, split_tensors, tensor_group
+from podwright.engine.transformer.adapters import adapt
 from podwright.engine.transformer.compiling import compile_layers
 from podwright.engine.transformer.experts import Balance
 from podwright.engine.transformer.model import transformer_of
@@ -35,8 +36,14 @@ class SplitModel:
     """Every rank builds one. Its weights are empty until `pieces` are filled."""
 
     def __init__(
-        self, job: Job, layout: Layout, device: torch.device, label_smoothing: float = 0
+        self,
+        job: Job,
+        layout: Layout,
+        device: torch.device,
+        label_smoothing: float = 0,
+        lora_alpha: float | None = None,
     ) -> None:
+        """Without `lora_alpha`, adapters have the scale 1."""
         self._job, self._layout, self._device = job, layout, device
         self._meshes = meshes = meshes_for(layout, device.type)
         tower, dtype = job.model.decoder, _DTYPES[job.precision]
@@ -44,6 +51,9 @@ class SplitModel:
         with torch.device("meta"):
             layers = own_layers(job, layout, meshes.pp.get_local_rank())
             models = {index: transformer_of(job.model, own) for index, own in layers.items()}
+            if job.lora:
+                (whole,) = models.values()
+                adapt(whole, job.model, job.lora, lora_alpha or job.lora.rank)
         self.stages = [Stage(index, model, ledger_of(model)) for index, model in models.items()]
         deferrals = [Deferral(stage) for stage in self.stages if layout.schedule in SPLITS_BACKWARD]
         kv_heads = [mixer.kv_heads for mixer in job.attentions if isinstance(mixer, Attention)]
@@ -52,7 +62,9 @@ class SplitModel:
             self._split(stage, group)
             shard_state(stage, layout, meshes, dtype)
             stage.model.to_empty(device=device).tie()
-        self.held = [each for stage in self.stages for each in held_by(stage)]
+        every = [each for stage in self.stages for each in held_by(stage)]
+        self.held = [each for each in every if each.parameter.requires_grad]
+        self.frozen = [each for each in every if not each.parameter.requires_grad]
         self._balances = [module for stage in self.stages for _, module in stage.find(Balance)]
         self._logits = [stage.model.head.logits for stage in self.stages if stage.model.head]
         self._weigh_losses(label_smoothing)
@@ -72,7 +84,7 @@ class SplitModel:
             )
 
     def pieces(self) -> list[Piece]:
-        return [piece for each in self.held for piece in each.pieces(each.weight)]
+        return [piece for each in self.frozen + self.held for piece in each.pieces(each.weight)]
 
     def backward(self, batch: Batch | Tensor) -> Tensor:
         """Leave the whole batch's gradients in `held`. A tensor holds text for `next_tokens`.
@@ -126,7 +138,7 @@ class SplitModel:
         if isinstance(batch, Tensor):
             batch = next_tokens(batch, self._job.tokens)
         for logits in self._logits:
-            logits.scale = 1 / batch.scored
+            logits.scale, logits.skips = 1 / batch.scored, batch.scored < self._job.tokens
         span = self._span
         own = slice(span.start, span.stop) if self._layout.cp > 1 else slice(None)
         inputs, targets = (x[:, own].contiguous().to(self._device) for x in batch[:2])

@@ -14,17 +14,21 @@ from podwright.base.errors import InputError, RunError
 from podwright.base.files import read_json, unversioned, versioned, write_whole
 from podwright.base.records import Record, from_data, to_data
 from podwright.base.units import MIB
+from podwright.engine.adapter_config import ADAPTER_CONFIG
 from podwright.engine.run.recipe import Recipe
 from podwright.engine.text.corpus import Corpus
+from podwright.engine.text.sources import reading
 from podwright.engine.text.tokenizer import TOKENIZER_FILES
 from podwright.model.inputs import image_side
 from podwright.model.load import CONFIG
 from podwright.model.spec import ModelSpec, Tower
+from podwright.model.weight_files import weight_files
 
 RUN_VERSION = 1
 RUN, TOKENS, METRICS = "run.json", "tokens.bin", "metrics.jsonl"
 PIXELS = "pixels.bin"
 CHECKPOINTS, TABLE = "checkpoints", "runs.csv"
+ADAPTER, BASE = "adapter", "base"  # beside merged weights; of an adapter on fresh weights
 _LOCK = ".lock"
 # What may lie in a new run's folder: the command's own log, and what file systems put there.
 _BYSTANDER = re.compile(r"\..*|lost\+found|.*\.(log|out|err)")
@@ -54,7 +58,11 @@ class Run(Record):
         } | {
             f"--{name.replace('_', '-')} {value}": value == theirs[name]
             for name, value in asdict(self.recipe).items()
+            if not name.startswith("lora") or (value and other.recipe.lora)
         }
+        if bool(self.recipe.lora) != bool(other.recipe.lora):
+            same[f"--lora {self.recipe.lora}" if self.recipe.lora else "no --lora"] = False
+            del same["other starting weights"]  # whose digests are then of two kinds
         if side := image_side(self.model.decoder):  # its sequence follows from the side
             same[f"--image-size {side}"] = same.pop(f"--seq-len {self.recipe.seq_len}")
         return [words for words in same if not same[words]]
@@ -103,7 +111,11 @@ def unwritten(what: object, error: OSError) -> RunError:
 
 
 def has_begun(folder: Path) -> bool:
-    return any((folder / name).exists() for name in (METRICS, CHECKPOINTS, CONFIG))
+    return any((folder / name).exists() for name in (METRICS, CHECKPOINTS)) or has_result(folder)
+
+
+def has_result(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (CONFIG, ADAPTER_CONFIG))
 
 
 def read_run(folder: Path) -> Run | None:
@@ -114,6 +126,15 @@ def read_run(folder: Path) -> Run | None:
 
 def write_run(folder: Path, run: Run) -> None:
     write_whole(folder / RUN, json.dumps(versioned("run", RUN_VERSION, to_data(run)), indent=1))
+
+
+def base_digest(folder: Path) -> str:
+    """Of every byte: an adapter's checkpoints leave its base out, and count on finding it again."""
+    digest = hashlib.sha256()
+    for path in weight_files(folder):
+        with reading(path), path.open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()
 
 
 def weights_digest(folder: Path) -> str:

@@ -16,18 +16,14 @@ from podwright.engine.optimizer import AdamW
 from podwright.engine.parallel.split_model import SplitModel
 from podwright.engine.run import checkpoints, metrics
 from podwright.engine.run.feed import Feed
-from podwright.engine.run.folder import METRICS, unwritten
+from podwright.engine.run.finish import fill_start, write_result
+from podwright.engine.run.folder import METRICS
 from podwright.engine.run.order import Ending, Order
 from podwright.engine.run.saver import Saver
 from podwright.engine.seeds import seed_of
 from podwright.engine.step import Outcome, take_step
-from podwright.engine.weights.boxes import LOGITS, LOGITS_BIAS
-from podwright.engine.weights.export import export
-from podwright.engine.weights.fresh import deviation_for, fill_fresh
-from podwright.engine.weights.published import fill_published
 from podwright.engine.weights.storage import read_pieces
 
-_EXPORTED = "exported"
 _CALMER = "Try a lower --lr or a longer --warmup, in a new --out."
 
 
@@ -36,7 +32,7 @@ def train(world: World, order: Order) -> Ending:
     try:
         ending = trainer.run()
         if ending.step == order.steps:
-            world.on_first(lambda: _export(order))
+            world.on_first(lambda: write_result(order))
     except RunError as error:  # which every rank raises at the same point
         world.together(lambda: trainer.saver.fault(wait=True))
         found = world.on_first(lambda: checkpoints.tidy(order.folder))
@@ -48,7 +44,9 @@ def train(world: World, order: Order) -> Ending:
 class _Trainer:
     def __init__(self, world: World, order: Order) -> None:
         self.world, self.order, recipe = world, order, order.recipe
-        self.model = SplitModel(order.job, order.layout, world.device, recipe.label_smoothing)
+        self.model = SplitModel(
+            order.job, order.layout, world.device, recipe.label_smoothing, recipe.lora_alpha
+        )
         self.feed = world.together(lambda: Feed(order, self.model.sequences, world.control))
         self.optimizer = AdamW(self.model.held, recipe.weight_decay, (recipe.beta1, recipe.beta2))
         self.saver = Saver(order.folder)
@@ -84,22 +82,16 @@ class _Trainer:
         if found := world.on_first(lambda: checkpoints.tidy(order.folder)):
             self.position = world.together(lambda: self._load(found[-1]))
         else:
-            world.together(self._start)
+            world.together(lambda: fill_start(order, self.model.pieces()))
         step = self.position.step
         last = world.on_first(lambda: metrics.cut_back(order.folder / METRICS, step))
         world.tell({"event": "ready", "step": step, "last": last})
         return step
 
-    def _start(self) -> None:
-        order, fresh = self.order, self.model.pieces()
-        if order.weights:
-            new = (LOGITS, LOGITS_BIAS) if order.new_head else ()
-            kept = [piece for piece in fresh if piece.box.name not in new]
-            fill_published(kept, order.job.model, order.weights)
-            fresh = [piece for piece in fresh if piece.box.name in new]
-        fill_fresh(fresh, order.job.depth, order.recipe.seed, deviation_for(order.job.model))
-
     def _load(self, checkpoint: Path) -> checkpoints.Position:
+        """A checkpoint holds only what is trained. run.json vouches for the frozen rest."""
+        if frozen := [piece for each in self.model.frozen for piece in each.pieces(each.weight)]:
+            fill_start(self.order, frozen)
         with checkpoints.reading(checkpoint):
             read_pieces(checkpoint, list(self.optimizer.state(own=False)))
         return checkpoints.read_position(checkpoint)
@@ -159,17 +151,3 @@ class _Trainer:
         # Only until the first save, whose copies are no part of a step.
         self.peak_bytes = self.peak_bytes or peak_bytes(self.world.device)
         self.saver.start(self.position, self.optimizer.state(own=True))
-
-
-def _export(order: Order) -> None:
-    """Once for each checkpoint, so that repeating a finished command changes nothing."""
-    checkpoint, folder = checkpoints.saved(order.folder)[-1], order.folder
-    if (checkpoint / _EXPORTED).exists() and any(folder.glob("*.safetensors")):
-        return
-    try:
-        export(checkpoint, order.job.model, order.config, folder)
-        for name, text in order.beside.items():
-            (folder / name).write_text(text, "utf-8")
-        (checkpoint / _EXPORTED).touch()
-    except OSError as error:
-        raise unwritten(f"the weights in {folder}", error) from None

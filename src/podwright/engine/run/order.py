@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from podwright.engine.adapter_config import SavedAdapter
 from podwright.engine.run.recipe import Recipe
 from podwright.engine.tasks.task import Task
 from podwright.engine.text.batches import Split
@@ -29,6 +30,12 @@ class Order:
     new_head: bool  # though the rest starts from `weights`
     config: dict[str, Any]  # for transformers
     beside: dict[str, str]  # other files for transformers, by name
+    adapter: SavedAdapter | None = None  # to write at the end
+
+    @property
+    def writes_weights(self) -> bool:
+        """Merged ones take the folder, and their adapter moves aside."""
+        return self.adapter is None or self.adapter.folder != self.folder
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from podwright.base.errors import InputError
 from podwright.engine.run import checkpoints
-from podwright.engine.run.folder import RUN, Run, has_begun, read_run, write_run
+from podwright.engine.run.folder import RUN, Run, has_begun, has_result, read_run, write_run
 from podwright.engine.text.corpus import Corpus
-from podwright.model.load import CONFIG
 
 
 def earlier_run(folder: Path) -> Run | None:
@@ -38,7 +37,7 @@ def prepare(stored: Path, run: Run, steps: int, store: Callable[[], Corpus]) -> 
             f"{folder} holds this run after {done:,} steps already. Give --steps {done} or more, "
             "or another --out."
         )
-    elif not done and (folder / CONFIG).exists():
+    elif not done and has_result(folder):
         raise InputError(
             f"{folder} holds this run's final model, and no checkpoint to go on from. To train it "
             "further, give it as MODEL, with another --out."

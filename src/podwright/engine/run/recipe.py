@@ -11,6 +11,7 @@ MAX_STEPS = 2**26
 MOST_FRESH_RATE = 3e-3
 FINAL_RATE_SHARE = 0.1
 FINE_TUNING_RATE = 5e-5
+LORA_RATE, ALPHA_A_RANK = 2e-4, 2
 RateSchedule = Literal["cosine", "inverse-sqrt"]
 # An encoder-decoder's defaults (Vaswani et al. 2017, sections 5.3 and 5.4).
 RECIPE_2017: dict[str, Any] = {"lr_schedule": "inverse-sqrt", "beta2": 0.98, "label_smoothing": 0.1}
@@ -23,6 +24,7 @@ _RANGES: dict[str, tuple[type, float, float]] = {
     "clip": (float, 0, 1e30),
     **dict.fromkeys(("beta1", "beta2"), (float, 0, 0.99999)),
     "label_smoothing": (float, 0, 0.9),
+    "lora_alpha": (float, 1e-6, 1e6),
 }
 
 
@@ -42,10 +44,15 @@ class Recipe(Record):
     beta1: float = 0.9
     beta2: float = 0.95
     label_smoothing: float = 0.0
+    lora: Count | None = None
+    lora_targets: str | None = None
+    lora_alpha: float | None = None
 
     def __post_init__(self) -> None:
         for name, (kind, least, most) in _RANGES.items():
             value = getattr(self, name)
+            if value is None and name == "lora_alpha":
+                continue
             if type(value) not in (kind, int) or not least <= value <= most:
                 raise InputError(
                     f"--{name.replace('_', '-')} is {quoted(value)}. Give a "

@@ -1,4 +1,4 @@
-"""The four tasks. Each reads rows of `stride + overlap` numbers from one flat file."""
+"""The tasks. Each reads rows of `stride + overlap` numbers from one flat file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from podwright.base.columns import Ints
+from podwright.base.columns import Flags, Ints
 from podwright.engine.tasks.pixels import Pixels
 
 UNSCORED = -1
@@ -31,6 +31,24 @@ class NextTokens:
 
     def examples(self, rows: Ints, seeds: Sequence[int]) -> Examples:
         return Examples(rows[:, :-1], rows[:, 1:])
+
+
+@dataclass(frozen=True)
+class Replies:
+    """A row is a conversation and its padding. Ids are stored doubled, plus 1 within a reply."""
+
+    stride: int  # one more than the sequence
+    overlap: ClassVar = 0
+    unit: ClassVar = "conversations"
+    scores_all: ClassVar = False
+
+    def row(self, ids: Ints, scored: Flags) -> Ints:
+        return np.pad(2 * ids + scored, (0, self.stride - len(ids)))
+
+    def examples(self, rows: Ints, seeds: Sequence[int]) -> Examples:
+        """Padding comes last, so causal attention hides it from every scored token."""
+        ids, scored = np.divmod(rows, 2)
+        return Examples(ids[:, :-1], np.where(scored, ids, UNSCORED)[:, 1:])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,4 +117,4 @@ class Classification:
         return Examples(self.pixels.scaled(images), labels.copy().view(LABEL).astype(np.int64))
 
 
-Task = NextTokens | MaskedTokens | Translation | Classification
+Task = NextTokens | Replies | MaskedTokens | Translation | Classification

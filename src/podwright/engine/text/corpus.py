@@ -33,6 +33,7 @@ class Corpus(Record):
     documents: int  # or pairs, or images
     dtype: Dtype
     notes: tuple[str, ...] = ()
+    reply_tokens: int | None = None  # only of conversations
 
 
 def source_digest(source: Path) -> str:

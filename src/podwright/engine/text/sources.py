@@ -16,6 +16,8 @@ BLOCK_CHARS = 2**16
 # JSON is parsed a line at a time, so the longest line bounds the memory.
 MAX_LINE_CHARS = 32 * MIB
 
+CHAT_KEYS = ("messages", "conversations")
+
 _TEXT = (".txt", ".text", ".md", ".markdown", ".rst")
 _JSON_LINES = (".jsonl", ".ndjson")
 _AS_JSON_LINES = 'Write one object a line, like {"text": "..."}'
@@ -157,7 +159,9 @@ def _text_of(line: str, file: Path, number: int) -> str:
     record = json_object(line, where, _AS_JSON_LINES)
     if "text" not in record:
         keys = f", only {', '.join(map(quoted, list(record)[:5]))}" if record else ""
-        chat = " Render each conversation as text first." if "messages" in record else ""
+        chat = " Conversations train only a decoder, and not among texts." * bool(
+            record.keys() & CHAT_KEYS
+        )
         raise InputError(f'{where} has no key "text"{keys}.{chat} {_AS_JSON_LINES}.')
     text = record["text"]
     if not isinstance(text, str):
@@ -178,14 +182,16 @@ def numbered_lines(file: Path) -> Iterator[tuple[int, str]]:
                 yield number, line
 
 
-def json_object(line: str, where: str, cure: str) -> dict[str, Any]:
+def json_object(line: str, where: str, cure: str, *, whole_numbers: bool = False) -> dict[str, Any]:
     try:
-        # Only text counts, so no number is converted: int() refuses a very long one.
-        record = json.loads(line, parse_int=float)
+        # Where only text counts, no number is converted: int() refuses a very long one.
+        record = json.loads(line, parse_int=int if whole_numbers else float)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{where} is not valid JSON ({error.msg}: column {error.pos + 1}). {cure}."
         ) from None
+    except ValueError:
+        raise InputError(f"{where} holds a number of thousands of digits. Quote it.") from None
     except RecursionError:
         raise InputError(f"{where} is nested too deep. {cure}.") from None
     if not isinstance(record, dict):

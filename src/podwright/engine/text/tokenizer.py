@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -79,6 +80,16 @@ class Tokenizer:
         return frozenset(token_id for token_id, token in added.items() if token.special)
 
     @cached_property
+    def special_tokens(self) -> list[str]:
+        return [str(self._backend.id_to_token(token_id)) for token_id in self.special_ids]
+
+    @cached_property
+    def roles(self) -> dict[str, str]:
+        """Such as its `eos_token`."""
+        settings = json.loads(self.settings)
+        return {role: settings[role] for role in _ROLES if settings.get(role)}
+
+    @cached_property
     def digest(self) -> str:
         return hashlib.sha256((self.definition + self.settings).encode()).hexdigest()
 
@@ -89,6 +100,12 @@ class Tokenizer:
     def encode_plain(self, texts: list[str]) -> list[list[int]]:
         """Data. No special token is added, and text that spells one stays text."""
         return self._encoded(self._plain_backend, texts, add_special_tokens=False)
+
+    def encode_placed(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """A template's text, which spells all its special tokens, and where each token lies."""
+        with self._encoding(text):
+            encoding = self._backend.encode(text, add_special_tokens=False)
+        return encoding.ids, encoding.offsets
 
     def framed(self, ids: Iterable[int]) -> list[int]:
         return [*self.start_ids, *ids, *self.closing_ids]
@@ -136,14 +153,19 @@ class Tokenizer:
     def _encoded(
         self, backend: tokenizers.Tokenizer, texts: list[str], *, add_special_tokens: bool
     ) -> list[list[int]]:
-        try:
+        with self._encoding("".join(texts[:1])):
             encodings = backend.encode_batch_fast(texts, add_special_tokens=add_special_tokens)
+        return [encoding.ids for encoding in encodings]
+
+    @contextmanager
+    def _encoding(self, first: str) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:  # the library raises nothing narrower
             raise InputError(
-                f"The tokenizer {self.name} cannot encode {quoted(texts[0])} or what follows: "
+                f"The tokenizer {self.name} cannot encode {quoted(first)} or what follows: "
                 f"{error}. Give UTF-8 text and a tokenizer that covers it."
             ) from None
-        return [encoding.ids for encoding in encodings]
 
 
 @cache

@@ -55,15 +55,17 @@ class _RmsNorm(torch.autograd.Function):
         return (x * scale).to(x.dtype).mul_(weight)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
         # With n = x·scale and h = grad·weight: dx = scale·(h − n·mean(h·n)).
         x, weight, scale = ctx.saved_tensors
         unit = x * scale
         product = grad * unit
-        weight_grad = product.flatten(0, -2).sum(0)
+        weight_grad = (
+            product.flatten(0, -2).sum(0).to(weight.dtype) if ctx.needs_input_grad[1] else None
+        )
         mean = (product @ weight.float()).div_(x.shape[-1]).unsqueeze(-1)
         x_grad = torch.mul(grad, weight.float(), out=product).addcmul_(unit, mean, value=-1)
-        return x_grad.mul_(scale).to(x.dtype), weight_grad.to(weight.dtype), None
+        return x_grad.mul_(scale).to(x.dtype), weight_grad, None
 
 
 class _Swiglu(torch.autograd.Function):

@@ -42,12 +42,14 @@ class _ChunkedLoss(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, table: Tensor, targets: Tensor, score: Score, scale: float
     ) -> Tensor:
-        x_grad, table_grad = torch.empty_like(x), torch.empty_like(table)
+        x_grad = torch.empty_like(x)
+        table_grad = torch.empty_like(table) if ctx.needs_input_grad[1] else None  # or frozen
         losses: list[Tensor] = []
         for rows, own, rows_grad in _chunks(x, targets, x_grad):
             loss, logits_grad = score(rows @ table.T, own)
             rows_grad.addmm_(logits_grad, table, beta=0, alpha=scale)
-            table_grad.addmm_(logits_grad.T, rows, beta=1 if losses else 0, alpha=scale)
+            if table_grad is not None:
+                table_grad.addmm_(logits_grad.T, rows, beta=1 if losses else 0, alpha=scale)
             losses.append(loss)
             del logits_grad
         ctx.save_for_backward(x_grad, table_grad)

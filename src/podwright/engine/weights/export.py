@@ -1,11 +1,11 @@
-"""A checkpoint as a folder that transformers loads."""
+"""A whole model as a folder that transformers loads."""
 
 import errno
 import json
 import math
 import os
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,6 @@ from safetensors.torch import save_file
 
 from podwright.engine.weights.boxes import Piece
 from podwright.engine.weights.names import Slot, slots
-from podwright.engine.weights.storage import read_pieces
 from podwright.model.load import CONFIG
 from podwright.model.spec import ModelSpec
 from podwright.model.weight_files import INDEX, WEIGHTS
@@ -24,14 +23,16 @@ SHARD_BYTES = 2 * 10**9  # a larger tensor has a shard of its own
 _DRAFTS = ".export-drafts"
 _FP32_BYTES = 4
 
+Fill = Callable[[Sequence[Piece]], None]  # gives whole tensors their values
 
-def export(checkpoint: Path, model: ModelSpec, config: Mapping[str, Any], folder: Path) -> None:
+
+def export(fill: Fill, model: ModelSpec, config: Mapping[str, Any], folder: Path) -> None:
     """Write config.json and fp32 safetensors. If the disk fills, an earlier export stays whole."""
     drafts = folder / _DRAFTS
     shutil.rmtree(drafts, ignore_errors=True)  # what a killed export left
     drafts.mkdir(parents=True)
     try:
-        names = _draft(checkpoint, model, config, drafts)
+        names = _draft(fill, model, config, drafts)
         for name in names:
             shutil.copymode(drafts / CONFIG, drafts / name)  # safetensors ignores the umask
             with (drafts / name).open("rb+") as file:
@@ -46,20 +47,18 @@ def export(checkpoint: Path, model: ModelSpec, config: Mapping[str, Any], folder
         shutil.rmtree(drafts, ignore_errors=True)
 
 
-def _draft(
-    checkpoint: Path, model: ModelSpec, config: Mapping[str, Any], drafts: Path
-) -> list[str]:
+def _draft(fill: Fill, model: ModelSpec, config: Mapping[str, Any], drafts: Path) -> list[str]:
     """Write every file, and name them in the order in which they should appear."""
     _write_json(drafts / CONFIG, config)
     shards = _shards(slots(model).values())
     if len(shards) == 1:
-        _write_shard(checkpoint, shards[0], drafts / WEIGHTS)
+        _write_shard(fill, shards[0], drafts / WEIGHTS)
         return [CONFIG, WEIGHTS]
     files = [f"model-{n + 1:05}-of-{len(shards):05}.safetensors" for n in range(len(shards))]
     weight_map: dict[str, str] = {}
     total_bytes = 0
     for file, shard in zip(files, shards, strict=True):
-        total_bytes += _write_shard(checkpoint, shard, drafts / file)
+        total_bytes += _write_shard(fill, shard, drafts / file)
         weight_map |= {slot.name: file for slot in shard}
     _write_json(drafts / INDEX, {"metadata": {"total_size": total_bytes}, "weight_map": weight_map})
     return [CONFIG, *files, INDEX]
@@ -81,7 +80,7 @@ def _shards(every: Iterable[Slot]) -> list[list[Slot]]:
     return shards
 
 
-def _write_shard(checkpoint: Path, shard: Sequence[Slot], file: Path) -> int:
+def _write_shard(fill: Fill, shard: Sequence[Slot], file: Path) -> int:
     """Returns the bytes of its tensors."""
     shapes = {slot.name: slot.shape for slot in shard}
     tensors = {
@@ -90,7 +89,7 @@ def _write_shard(checkpoint: Path, shard: Sequence[Slot], file: Path) -> int:
     }
     wholes = (tensors[s.name].view(s.box.whole if s.reshaped else s.shape) for s in shard)
     views = ((s, whole[s.index(s.box)]) for s, whole in zip(shard, wholes, strict=True))
-    read_pieces(checkpoint, [Piece(s.box, view.T if s.transposed else view) for s, view in views])
+    fill([Piece(s.box, view.T if s.transposed else view) for s, view in views])
     try:
         save_file(tensors, file, metadata={"format": "pt"})
     except SafetensorError as error:

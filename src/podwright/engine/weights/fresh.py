@@ -21,6 +21,10 @@ def deviation_for(model: ModelSpec) -> float:
     return float(model.decoder.width**-0.5)
 
 
+def is_adapter(piece: Piece) -> bool:
+    return piece.box.name.endswith((".lora_A", ".lora_B"))
+
+
 def fill_fresh(
     pieces: Iterable[Piece], depth: int, seed: int, deviation: float = DEVIATION
 ) -> None:
@@ -28,6 +32,10 @@ def fill_fresh(
         *_, layer, kind = piece.box.name.split(".")
         if len(piece.box.whole) == 1:
             piece.values.fill_(1 if kind == "weight" else 0)
+        elif kind == "lora_B":  # so that the run starts from the base's own logits
+            piece.values.zero_()
+        elif kind == "lora_A":  # the variance of PEFT's uniform draw
+            _draw(piece, (3 * piece.box.whole[1]) ** -0.5, seed)
         else:
             # As in GPT-2, the 2·depth matrices that add to the residual stream share one variance.
             shrink = (2 * depth) ** -0.5 if layer in ("out", "down") else 1

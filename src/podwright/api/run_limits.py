@@ -1,0 +1,67 @@
+"""What the planner prices and the engine does not run."""
+
+from typing import get_args
+
+from podwright.api.run_options import ONLY_FOR_PLANNING
+from podwright.base.errors import InputError, one_of
+from podwright.model.adapters import QUANTIZED_BITS, BasePrecision
+from podwright.model.inputs import kind_of
+from podwright.model.spec import Lstm
+from podwright.profile.stack import Loss, Optimizer, find_stack
+from podwright.training.job import Job, Offload
+from podwright.training.options import Options, pins_from
+
+STACK = "podwright"
+
+
+def check_options(options: Options) -> None:
+    """It needs no model, so it comes before any download."""
+    for name in filter(options.get, ONLY_FOR_PLANNING):
+        raise InputError(f"{name} is an option for planning, not for training. Leave it out.")
+    base = one_of("base precision", options.get("base_precision", "fp32"), get_args(BasePrecision))
+    if base in QUANTIZED_BITS and "lora" in options:
+        raise _only_planned(
+            f"A quantized base (--base-precision {base})", "--base-precision bf16 (fp32 on CPUs)"
+        )
+    for part in str(options.get("offload", "none")).split("+"):
+        if (part := one_of("offload", part, ("none", *get_args(Offload)))) != "none":
+            raise _only_planned(f"Offloading (--offload {part})", "--offload none")
+    for flag, own, known in (("optimizer", "adamw", Optimizer), ("loss", "chunked", Loss)):
+        if (name := one_of(flag, options.get(flag, own), get_args(known))) != own:
+            raise _only_planned(f"--{flag} {name}", f"--{flag} {own}")
+    if find_stack(str(options.get("stack", STACK))).name != STACK:
+        raise InputError(f"`train` runs the {STACK} stack alone. Leave --stack out.")
+    pins = pins_from(options) if "lora" in options else {}
+    for degree in (name for name in ("tp", "pp", "cp", "ep") if pins.get(name, 1) != 1):
+        raise InputError(
+            f"The engine does not run --lora with --{degree} {pins[degree]}. Give --{degree} 1; "
+            "--zero 3 spreads the base over the --ranks."
+        )
+
+
+def check_lora(job: Job) -> None:
+    model, lora = job.model, job.lora
+    if lora is None:
+        return
+    if (kind := "LSTM" if Lstm() in model.mixers else kind_of(model)) != "decoder":
+        raise InputError(
+            f"The engine runs --lora on Transformer decoders alone, and not on the {kind} "
+            f"{model.name}. Leave --lora out, and all its weights are trained."
+        )
+    if job.experts and not set(lora.targets) <= {"q", "k", "v", "o"}:
+        raise InputError(
+            f"The engine puts no adapters on the experts of {model.name}. "
+            "Give --lora-targets q+k+v+o."
+        )
+    if lora.base_precision not in (None, job.precision):
+        raise _only_planned(
+            f"A base in {lora.base_precision} under {job.precision} arithmetic",
+            f"--base-precision {job.precision}",
+        )
+
+
+def _only_planned(what: str, instead: str) -> InputError:
+    return InputError(
+        f"{what} is planned, but not run by the engine. `podwright plan` prices it for other "
+        f"stacks; to train here, give {instead}."
+    )
