@@ -1,0 +1,119 @@
+"""A training plan for a framework: refused with its cure, or written with what to know about it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from podwright.api.estimate import Estimate, estimates
+from podwright.base.errors import InputError
+from podwright.evidence.machine import machine_profile
+from podwright.frameworks.write.launch import Run
+from podwright.frameworks.write.script import Heading, Written, file_alone, shell_script
+from podwright.frameworks.write.shape import listed
+from podwright.frameworks.write.targets import (
+    TARGETS,
+    Target,
+    lasting_faults,
+    layout_faults,
+    on_target,
+)
+from podwright.profile.profile import profile_with
+from podwright.profile.stack import find_stack
+from podwright.training.job import Job
+from podwright.training.search import complete
+
+
+def training_export(answer: Estimate, to: str | None, *, slurm: bool) -> Written:
+    planned = answer._job
+    target = TARGETS[to] if to else _own_target(planned)
+    if faults := lasting_faults(planned, target):
+        raise _refusal(target, faults, _other_stacks(planned))
+    job = on_target(planned, target)
+    steps = answer.tokens and math.ceil(answer.tokens / job.tokens)
+    run = Run(job=job, layout=answer.layout, expert_tp=answer.expert_tp or 1, steps=steps)
+    if faults := layout_faults(run, target):
+        raise _refusal(target, faults, f"Plan again with --stack {target.name}.")
+    here = answer if target.owns(planned.stack) else _repriced(answer, job)
+    launch = target.launch(replace(run, expert_tp=here.expert_tp or 1))
+    if slurm and not launch.program:
+        raise InputError(
+            f"--slurm needs a trainer to start, and {launch.notes[0]} Leave --slurm out, or plan "
+            "with --stack transformers."
+        )
+    if slurm and not (launch.torchrun and job.cluster.chip.kind == "gpu"):
+        why = (
+            f"this plan is for {job.cluster.chip.key}" if launch.torchrun else "MaxText runs on JAX"
+        )
+        raise InputError(f"--slurm starts torchrun on GPUs, and {why}. Leave --slurm out.")
+
+    notes = (*_notes(answer, here, target), *launch.notes)
+    lines = (*_summary(answer), f"Written for {target.version}.", *(f"Note: {n}" for n in notes))
+    heading = Heading(model=answer.model, lines=lines)
+    if launch.file and launch.file.is_the_export and not slurm:
+        name, text = launch.file.name, file_alone(launch, launch.file, heading, job.cluster)
+    else:
+        name = f"{target.name}.{'sbatch' if slurm else 'sh'}"
+        text = shell_script(launch, heading, job.cluster, slurm=slurm)
+    return Written(target.name, target.version, name, text, notes)
+
+
+def _own_target(job: Job) -> Target:
+    for target in TARGETS.values():
+        if target.owns(job.stack):
+            return target
+    raise InputError(
+        f"The plan is for {job.stack}, which has no export. Give --to {', '.join(TARGETS)} or "
+        "perfetto."
+    )
+
+
+def _refusal(target: Target, faults: list[str], cure: str) -> InputError:
+    return InputError(f"The {target.name} export cannot express {'; nor '.join(faults)}. {cure}")
+
+
+def _other_stacks(job: Job) -> str:
+    able = [name for name, target in TARGETS.items() if not lasting_faults(job, target)]
+    if not able:
+        return f"Change that, as no --stack has an export of this job on {job.cluster.chip.key}."
+    return f"Change that, or plan with --stack {listed(able, 'or')}."
+
+
+def _repriced(answer: Estimate, job: Job) -> Estimate:
+    """The same layout under another stack."""
+    site = answer._calibration
+    profile = machine_profile(site.machine, job.cluster, site) if site and site.machine else None
+    profile = profile or profile_with(site)
+    pins = answer.layout.pins() | ({"axis_order": answer.axis_order} if answer.axis_order else {})
+    return estimates(*complete(job, pins, profile), None, profile)[0]
+
+
+def _summary(answer: Estimate) -> Iterator[str]:
+    tower, layout = answer._job.model.decoder, answer.layout
+    yield (
+        f"Trains {answer.model} ({answer.parameters:,} parameters, {answer._job.depth} layers of "
+        f"width {tower.width:,}) on {answer.cluster}, {answer.inputs} a step."
+    )
+    yield f"Layout: dp {layout.dp}, {' '.join(layout.flags())}, in {answer.precision}."
+    yield (
+        f"Planned under {answer.stack}: {answer.step_time_s:,.3g} s a step, and "
+        f"{answer.peak_memory_gib:,.1f} of {answer.capacity_gib:,.1f} GiB a chip."
+    )
+
+
+def _notes(answer: Estimate, here: Estimate, target: Target) -> Iterator[str]:
+    stack = answer._job.stack
+    if not target.owns(stack):
+        yield (
+            f"The plan's time was priced for {answer.stack}. Under {here.stack}, this layout takes "
+            f"{here.step_time_s:,.3g} s a step, not {answer.step_time_s:,.3g}, and "
+            f"{here.peak_memory_gib:,.1f} GiB a chip. Plan with --stack {target.name} "
+            "to find its best."
+        )
+    elif stack.year < find_stack(stack.name).year:
+        yield f"The plan's time was priced for {answer.stack}, and this is for a newer release."
+    if not here.fits:
+        yield (
+            f"This does not fit: it needs {here.peak_memory_gib:,.1f} GiB of a chip's "
+            f"{here.capacity_gib:,.1f}. Expect it to run out of memory."
+        )
+    yield from answer._job.model.notes

@@ -1,0 +1,1 @@
+"""What launches a plan in another framework."""

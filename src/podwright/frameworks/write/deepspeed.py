@@ -1,0 +1,167 @@
+"""A DeepSpeed configuration, and the arguments of Megatron-DeepSpeed that go with it."""
+
+from collections.abc import Iterator
+
+from podwright.frameworks.write import shape as has
+from podwright.frameworks.write import zero
+from podwright.frameworks.write.launch import File, Launch, Need, Run, options
+from podwright.frameworks.write.megatron import DATA_NEEDS
+from podwright.frameworks.write.shape import features, lacking, mlp_feature, shape_of
+from podwright.model.spec import Attention
+from podwright.training.job import Job
+
+VERSION = f"{zero.VERSION} and Megatron-DeepSpeed at commit 4efb479d"
+_FILE = "ds_config.json"
+_MLPS = {
+    mlp_feature("silu", gated=True): "swiglu",
+    mlp_feature("gelu", gated=False): None,
+    mlp_feature("relu2", gated=False): "squared-relu",
+}
+_BUILDS = {
+    *(*_MLPS, *has.BIASES, has.LAYER_NORM, has.DROPOUT, has.EXPERTS),
+    *(has.LEARNED_POSITIONS, has.NO_POSITIONS, has.PART_ROTARY),
+}
+_OPTIMIZERS = {"adamw": "adam", "sgd": "sgd"}
+
+
+def job_faults(job: Job) -> Iterator[str]:
+    if job.lora:
+        yield "--lora"
+    if job.optimizer not in _OPTIMIZERS:
+        yield f"--optimizer {job.optimizer}"
+    elif job.optimizer != "adamw" and "optimizer" in job.offload:
+        yield f"--offload optimizer with --optimizer {job.optimizer}"
+    if job.stack.loss != "full":
+        yield f"--loss {job.stack.loss}"
+    if job.is_8_bit:
+        yield f"--precision {job.precision}"
+    if job.overlaps("tp"):
+        yield "--tp-overlap"
+
+
+def layout_faults(run: Run) -> Iterator[str]:
+    layout = run.layout
+    yield from zero.zero_faults(run)
+    if fault := _model_fault(run.job):
+        if layout.tp * layout.pp * layout.ep > 1:
+            yield f"tp, pp or ep for {fault} (give --tp 1 --pp 1 --ep 1)"
+        return
+    if layout.schedule == "zero-bubble" and layout.pp > 1 and _splits_sequences(run):
+        yield "the zero-bubble schedule with sequence parallelism (give --no-sequence-parallel)"
+    if run.job.experts and zero.zero_stage(run) == 3:
+        yield "experts under zero 3 (give --zero 2)"
+    if run.expert_tp not in (1, layout.tp) or (layout.dp * layout.tp) % (layout.ep * run.expert_tp):
+        yield f"ep {layout.ep} with experts split over {run.expert_tp} of tp {layout.tp} ranks"
+
+
+def launch(run: Run) -> Launch:
+    job, layout = run.job, run.layout
+    config = zero.zero_config(run)
+    if fault := _model_fault(job):
+        note = (
+            f"Megatron-DeepSpeed cannot build {fault}, so this is for a trainer of your own, "
+            "which sets the model, the sequence length, the optimizer and the recomputation."
+        )
+        return Launch(program="", file=File(name=_FILE, content=config), notes=(note,))
+    full, piped = layout.recompute == "full", layout.pp > 1
+    settings = {
+        **_model(run),
+        "seq-length": job.seq_len,
+        "global-batch-size": job.batch,
+        "micro-batch-size": layout.micro_batch,
+        "tensor-model-parallel-size": layout.tp,
+        "sequence-parallel": _splits_sequences(run),
+        "pipeline-model-parallel-size": layout.pp,
+        "no-pipeline-parallel": not piped,  # the pipeline engine takes ZeRO-1 at most
+        "enable-zbh1-pipeline": piped and layout.schedule == "zero-bubble",
+        "zero-stage": zero.zero_stage(run),
+        "bf16": job.precision == "bf16",
+        "fp16": job.precision == "fp16",
+        "optimizer": _OPTIMIZERS[job.optimizer],
+        "cpu-optimizer": "optimizer" in job.offload,
+        "checkpoint-activations": full,
+        "deepspeed-activation-checkpointing": full,
+        "checkpoint-in-cpu": job.offloads_activations,
+        "use-flash-attn-v2": job.stack.attention == "flash",
+        "no-gradient-accumulation-fusion": True,  # DeepSpeed keeps the gradients itself
+        "no-query-key-layer-scaling": True,
+        "tokenizer-type": "HFTokenizer",
+        "split": "99,1,0",
+        "deepspeed": True,
+    }
+    if job.offloads_activations:
+        config["activation_checkpointing"] = {"cpu_checkpointing": True}
+    yours = ('--data-path "$DATA"', '--tokenizer-model "$TOKENIZER"', '--lr "$LR"')
+    return Launch(
+        program='"$MEGATRON_DEEPSPEED/pretrain_gpt.py"',
+        arguments=(
+            *options(settings),
+            f'--deepspeed_config "$files/{_FILE}"',
+            *(*yours, '--train-iters "$STEPS"'),
+        ),
+        needs=(
+            Need("MEGATRON_DEEPSPEED", "the checkout of Megatron-DeepSpeed"),
+            *(*DATA_NEEDS, *run.schedule_needs),
+        ),
+        environment={"CUDA_DEVICE_MAX_CONNECTIONS": "1"},
+        file=File(name=_FILE, content=config),
+        notes=tuple(_notes(job)),
+    )
+
+
+def _model_fault(job: Job) -> str | None:
+    faults = lacking(job, _BUILDS)
+    if has.BIASES.intersection(features(job)) not in (set(), has.BIASES):
+        faults.append("a model with biases on only some of its matrices")
+    return next(iter(faults), None)
+
+
+def _model(run: Run) -> dict[str, object]:
+    shape = shape_of(run.job.model)
+    attention, rotary, experts = shape.attention, shape.rotary, shape.experts
+    assert isinstance(attention, Attention)
+    activation = _MLPS[mlp_feature(shape.mlp.activation, gated=shape.mlp.gated)]
+    settings: dict[str, object] = {
+        "num-layers": shape.layers,
+        "hidden-size": shape.width,
+        "ffn-hidden-size": shape.mlp.width,
+        **({activation: True} if activation else {}),
+        "disable-bias-linear": not shape.mlp.bias,
+        "normalization": "rmsnorm" if shape.norm.kind == "rms" else "layernorm",
+        "layernorm-epsilon": shape.norm.epsilon,
+        "num-attention-heads": attention.heads,
+        "num-key-value-heads": attention.kv_heads,
+        "kv-channels": attention.head_dim,
+        "max-position-embeddings": max(shape.learned_positions, run.job.seq_len),
+        "no-position-embedding": not shape.learned_positions,
+        "use-rotary-position-embeddings": bool(rotary),
+        "rotary-position-embeddings-theta": rotary and round(rotary.theta),
+        "rotary-percent": rotary and rotary.share < 1 and rotary.share,
+        "attention-dropout": attention.dropout,
+        "hidden-dropout": shape.dropout,
+        "untie-embeddings-and-output-weights": not shape.tied,
+    }
+    if not experts:
+        return settings
+    return settings | {
+        "num-experts": experts.count,
+        "topk": experts.top_k,
+        "expert-interval": 1,
+        "moe-loss-coeff": experts.balance_coefficient,
+        "disable-moe-token-dropping": True,
+        "disable-moe-top2-2nd-expert-sampling": True,
+        "create-moe-param-group": True,
+        "moe-expert-parallel-size": run.layout.ep,
+        "enable-expert-tensor-parallelism": run.expert_tp > 1,
+    }
+
+
+def _notes(job: Job) -> Iterator[str]:
+    shape = shape_of(job.model)
+    yield f"Megatron-DeepSpeed takes the vocabulary from the tokenizer: {shape.vocabulary:,} here."
+    if shape.scaling["kind"]:
+        yield has.scaling_note(shape, "Megatron-DeepSpeed")
+
+
+def _splits_sequences(run: Run) -> bool:
+    return run.layout.sequence_parallel and run.layout.tp > 1

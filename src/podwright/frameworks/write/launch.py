@@ -1,0 +1,96 @@
+"""`Launch`: a program, its arguments and what it needs, before any of it is a script."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from podwright.base.files import packaged_toml
+from podwright.model.spec import ModelSpec
+from podwright.training.job import Job
+from podwright.training.layout import Layout
+
+# The one preset that was read from a quantized copy does not stand for that copy.
+_HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(?<!-FP8)", re.ASCII)
+
+
+class Need(NamedTuple):
+    """An environment variable for what a plan does not hold. Its texts are safe in a shell."""
+
+    name: str
+    meaning: str
+    default: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    job: Job
+    layout: Layout
+    expert_tp: int  # over how many ranks each routed expert is split
+    steps: int | None  # where the plan has a number of tokens
+
+    @property
+    def micro_batches(self) -> int:
+        return self.job.batch // (self.layout.dp * self.layout.micro_batch)
+
+    @property
+    def replicas(self) -> int:
+        return self.layout.dp * self.layout.cp
+
+    @property
+    def shards(self) -> int:
+        """The replicas that share one copy of the optimizer's state."""
+        return self.layout.fsdp_group if self.layout.zero else 1
+
+    @property
+    def overlaps_tp(self) -> bool:
+        """It hides the exchanges of sequence parallelism, and so needs those."""
+        return self.job.overlaps("tp") and self.layout.tp > 1 and self.layout.sequence_parallel
+
+    @property
+    def schedule_needs(self) -> tuple[Need, Need]:
+        return (
+            Need("LR", "the peak learning rate"),
+            Need("STEPS", "the number of steps", str(self.steps) if self.steps else None),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class File:
+    name: str
+    content: str | dict[str, Any]  # Python, or JSON
+    is_the_export: bool = True  # or only the script's own
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """The program and its arguments are shell text, in which `$files` is the file's folder."""
+
+    program: str  # empty where the file is for a program of the user's
+    arguments: tuple[str, ...] = ()  # a line each
+    torchrun: bool = True
+    needs: tuple[Need, ...] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    file: File | None = None
+    notes: tuple[str, ...] = ()
+
+
+def options(settings: Mapping[str, object]) -> list[str]:
+    """Each as `--name value`, quoted. True gives a bare switch, and False or None nothing."""
+    lines = []
+    for name, value in settings.items():
+        if value is not None and value is not False:
+            values = () if value is True else value if isinstance(value, list) else (value,)
+            lines.append(shlex.join([f"--{name}", *map(str, values)]))
+    return lines
+
+
+def hub_id(model: ModelSpec) -> str | None:
+    """Where the model's weights are, if it was named by a hub id or is a preset read from one."""
+    from podwright.model.toml_spec import preset_names, read_preset
+
+    name = model.name
+    if name in preset_names() and read_preset(name).decoder.blocks == model.decoder.blocks:
+        name = packaged_toml("podwright.model", "presets.toml")[name].get("source", "")
+    return name if _HUB_ID.fullmatch(name) else None

@@ -1,0 +1,137 @@
+"""A `Launch` as text: a shell script, a Slurm batch script, or its one file with a header."""
+
+import json
+import re
+import shlex
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from podwright.frameworks.write.launch import File, Launch
+from podwright.hardware.cluster import Cluster
+
+_COLUMNS = 100
+_END_OF_FILE = "PODWRIGHT_FILE"  # no line of a file is this, as none holds users' raw text
+_MASTER = '"$MASTER_ADDR:${MASTER_PORT:-29500}"'
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heading:
+    model: str
+    lines: tuple[str, ...]
+
+
+class Written(NamedTuple):
+    to: str
+    written_for: str
+    file_name: str
+    text: str
+    notes: tuple[str, ...]
+
+
+def shell_script(launch: Launch, heading: Heading, cluster: Cluster, *, slurm: bool) -> str:
+    parts = [
+        ["#!/usr/bin/env bash", *(_directives(heading.model, cluster) if slurm else ())],
+        _comments([*heading.lines, "Further arguments of this script go to the program."]),
+        ["set -euo pipefail"],
+        list(_checks(launch, cluster, slurm=slurm)),
+        [f"export {name}={shlex.quote(value)}" for name, value in launch.environment.items()],
+        list(_written(launch.file)) if launch.file else [],
+        [" \\\n    ".join([*_command(launch, cluster, slurm=slurm), '"$@"'])],
+    ]
+    return "\n\n".join("\n".join(part) for part in parts if part) + "\n"
+
+
+def file_alone(launch: Launch, file: File, heading: Heading, cluster: Cluster) -> str:
+    """It says how to start it, as no script comes with it."""
+    needs = [
+        f"{name}: {meaning}{f' (by default {default})' if default else ''}"
+        for name, meaning, default in launch.needs
+    ]
+    if launch.torchrun and _nodes(cluster) > 1:
+        needs.append("MASTER_ADDR: the first node")
+    settings = [f"{name}={shlex.quote(value)}" for name, value in launch.environment.items()]
+    command = [line.replace("$files", ".") for line in _command(launch, cluster, slurm=False)]
+    command[0] = " ".join([*settings, command[0]])
+    if isinstance(file.content, dict):
+        about: dict[str, object] = {"about": heading.lines}
+        if launch.program:
+            about |= {"save_as": file.name, "set": needs, "run": command}
+        return _json(file.content | {"podwright": about})
+    lines = [
+        *("# Written by podwright export.", "#"),  # Python reads an encoding from these two lines
+        *_comments(heading.lines),
+        *("#", f"# Save this as {file.name}, and set"),
+        *(f"#   {need}" for need in needs),
+        "# Then run, on each node:" if _nodes(cluster) > 1 else "# Then run:",
+        "#   " + " \\\n#       ".join(command),
+    ]
+    return "\n".join(lines) + "\n\n" + file.content
+
+
+def _comments(paragraphs: Sequence[str]) -> list[str]:
+    """Users' text stays within its comment, and no line of it reads as a directive."""
+    wrapper = textwrap.TextWrapper(
+        _COLUMNS, initial_indent="# ", subsequent_indent="#   ", break_on_hyphens=False
+    )
+    shown = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in each) for each in paragraphs)
+    return [line for paragraph in shown for line in wrapper.wrap(paragraph)]
+
+
+def _nodes(cluster: Cluster) -> int:
+    return -(-cluster.chips // cluster.chips_per_node)
+
+
+def _directives(model: str, cluster: Cluster) -> Iterator[str]:
+    # sbatch has quoting rules of its own, so the name keeps only what needs none.
+    name = re.sub(r"[^A-Za-z0-9.]+", "-", model).strip("-.")[:64] or "podwright"
+    yield f"#SBATCH --job-name={name}"
+    yield f"#SBATCH --nodes={_nodes(cluster)}"
+    yield "#SBATCH --ntasks-per-node=1"
+    yield f"#SBATCH --gpus-per-node={cluster.chips // _nodes(cluster)}"
+    if cluster.chips >= cluster.chips_per_node:
+        yield from ("#SBATCH --exclusive", "#SBATCH --mem=0")
+
+
+def _checks(launch: Launch, cluster: Cluster, *, slurm: bool) -> Iterator[str]:
+    for name, meaning, default in launch.needs:
+        if default:
+            yield f'export {name}="${{{name}:-{default}}}"  # {meaning}'
+        else:
+            yield f': "${{{name}:?give {meaning}}}"'
+    if slurm:
+        yield 'MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)'
+    elif launch.torchrun and _nodes(cluster) > 1:
+        yield ': "${MASTER_ADDR:?give the first node, and run this script on every node}"'
+
+
+def _written(file: File) -> Iterator[str]:
+    yield "# In the working folder, which every node of a job can read."
+    yield 'files=$(mktemp -d "$PWD/podwright.XXXXXX")'
+    yield """trap 'rm -r -- "$files"' EXIT"""
+    yield f"cat >\"$files/{file.name}\" <<'{_END_OF_FILE}'"
+    yield (_json(file.content) if isinstance(file.content, dict) else file.content).rstrip("\n")
+    yield _END_OF_FILE
+
+
+def _command(launch: Launch, cluster: Cluster, *, slurm: bool) -> list[str]:
+    if not launch.torchrun:
+        return [launch.program, *launch.arguments]
+    nodes = _nodes(cluster)
+    sizes = f"--nnodes {nodes} --nproc-per-node {cluster.chips // nodes}"
+    meeting = f"--rdzv-backend c10d --rdzv-endpoint {_MASTER}"
+    if slurm:
+        start = [
+            f"srun --kill-on-bad-exit=1 torchrun {sizes}",
+            f'{meeting} --rdzv-id "$SLURM_JOB_ID"',
+        ]
+    else:
+        start = [f"torchrun {sizes}", meeting] if nodes > 1 else [f"torchrun --standalone {sizes}"]
+    if launch.file and launch.file.name.endswith(".py") and launch.program.startswith("-m "):
+        start[0] = f'PYTHONPATH="$files${{PYTHONPATH:+:$PYTHONPATH}}" {start[0]}'
+    return [*start, launch.program, *launch.arguments]
+
+
+def _json(content: object) -> str:
+    return json.dumps(content, indent=2) + "\n"

@@ -1,0 +1,125 @@
+"""The frameworks that a training plan can be written for, and why one cannot take a plan."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from podwright.frameworks.write import (
+    deepspeed,
+    engine,
+    maxtext,
+    megatron,
+    torchtitan,
+    transformers,
+)
+from podwright.frameworks.write.launch import Launch, Run
+from podwright.profile.stack import Stack, find_stack, stack_of_year
+from podwright.training import launch_rules
+from podwright.training.job import Job
+from podwright.training.layout import Layout, Layouts, encode
+from podwright.training.options import Options, as_run_on, with_overrides
+from podwright.training.space import launch_faults
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """It has a stack's name. Its faults are those that the stack's launch limits do not hold."""
+
+    name: str
+    version: str
+    chips: tuple[str, ...] = ("gpu",)  # the kinds that it runs on
+    relatives: tuple[str, ...] = ()  # stacks that are this framework, set up in another way
+    job_faults: Callable[[Job], Iterable[str]] = lambda job: ()
+    layout_faults: Callable[[Run], Iterable[str]] = lambda run: ()
+    launch: Callable[[Run], Launch]
+
+    def owns(self, stack: Stack) -> bool:
+        return stack.name in (self.name, *self.relatives)
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target(
+            name="megatron",
+            version=megatron.VERSION,
+            relatives=("nemo",),
+            job_faults=megatron.job_faults,
+            layout_faults=megatron.layout_faults,
+            launch=megatron.launch,
+        ),
+        Target(
+            name="torchtitan",
+            version=torchtitan.VERSION,
+            job_faults=torchtitan.job_faults,
+            layout_faults=torchtitan.layout_faults,
+            launch=torchtitan.launch,
+        ),
+        Target(
+            name="deepspeed",
+            version=deepspeed.VERSION,
+            job_faults=deepspeed.job_faults,
+            layout_faults=deepspeed.layout_faults,
+            launch=deepspeed.launch,
+        ),
+        Target(
+            name="transformers",
+            version=transformers.VERSION,
+            chips=("gpu", "cpu"),
+            relatives=("swift",),
+            job_faults=transformers.job_faults,
+            layout_faults=transformers.layout_faults,
+            launch=transformers.launch,
+        ),
+        Target(
+            name="maxtext",
+            version=maxtext.VERSION,
+            chips=("tpu", "gpu"),
+            job_faults=maxtext.job_faults,
+            layout_faults=maxtext.layout_faults,
+            launch=maxtext.launch,
+        ),
+        Target(
+            name="podwright", version=engine.VERSION, chips=("gpu", "cpu"), launch=engine.launch
+        ),
+    )
+}
+
+
+def on_target(job: Job, target: Target) -> Job:
+    """The job as the target would run it. Of another stack, only the overrides carry over."""
+    theirs, planned = as_run_on(find_stack(target.name), job.cluster.chip), job.stack
+    if target.owns(planned):
+        return replace(job, stack=replace(planned, launch=theirs.launch))
+    usual = as_run_on(stack_of_year(planned.name, planned.year), job.cluster.chip)
+    asked = Options()
+    if planned.attention != usual.attention:
+        asked["attention"] = planned.attention
+    if planned.compile != usual.compile and not theirs.whole_graph:
+        asked["compile"] = planned.compile
+    if planned.loss != usual.loss:
+        asked["loss"] = planned.loss
+    if ("tp" in planned.overlaps) != ("tp" in usual.overlaps):
+        asked["tp_overlap"] = "tp" in planned.overlaps
+    return replace(job, stack=with_overrides(theirs, asked))
+
+
+def lasting_faults(job: Job, target: Target) -> list[str]:
+    """What no other layout would cure."""
+    chip = job.cluster.chip
+    if chip.kind not in target.chips:
+        return [f"a run on {chip.key}"]
+    job = on_target(job, target)
+    listed = list(launch_rules.job_faults(job))
+    own = [fault for fault in target.job_faults(job) if not any(fault in each for each in listed)]
+    return own + listed
+
+
+def layout_faults(run: Run, target: Target) -> list[str]:
+    return launch_faults(run.job, _as_row(run.layout)) or list(target.layout_faults(run))
+
+
+def _as_row(layout: Layout) -> Layouts:
+    columns = (field.name for field in fields(Layouts))
+    return Layouts(**{name: np.array([encode(name, getattr(layout, name, 0))]) for name in columns})

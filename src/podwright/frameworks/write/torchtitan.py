@@ -1,0 +1,257 @@
+"""A torchtitan configuration: a Python module, as its ConfigManager loads them."""
+
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+
+from podwright.frameworks.write import shape as has
+from podwright.frameworks.write.launch import File, Launch, Need, Run
+from podwright.frameworks.write.shape import Shape, features, lacking, mlp_feature, shape_of
+from podwright.frameworks.write.templates import filled
+from podwright.model.spec import LatentAttention
+from podwright.training.job import Job
+from podwright.training.stages import layers_per_stage
+
+VERSION = "torchtitan 0.3.0"
+MODULE = "torchtitan_plan"
+_GPT_OSS = {has.SINKS, *has.BIASES, has.EXPERTS, has.ROUTER_BIAS}
+_GPT_OSS |= {mlp_feature("clamped_silu", gated=True)}
+# Its model classes, and what each can build.
+_FAMILIES = {
+    "llama3": set(),
+    "qwen3": {has.QK_NORM, has.EXPERTS},
+    "deepseek_v3": {has.LATENT, has.EXPERTS, has.SHARED_EXPERT, has.DENSE_LAYERS},
+    "gpt_oss": {*_GPT_OSS, has.WINDOWS},
+}
+_SCHEDULES = {  # by whether a rank has several stages
+    ("1f1b", False): "1F1B",
+    ("gpipe", False): "GPipe",
+    ("interleaved", True): "Interleaved1F1B",
+    ("gpipe", True): "LoopedBFS",
+    ("zero-bubble", True): "InterleavedZeroBubble",
+    ("dualpipe", True): "DualPipeV",
+}
+_MODULES = {"q": "wq", "k": "wk", "v": "wv", "o": "wo", "gate": "w1", "up": "w3", "down": "w2"}
+_UNSCALED = "original_max_position_embeddings"
+
+
+def job_faults(job: Job) -> Iterator[str]:
+    family = _family(job)
+    yield from lacking(job, _FAMILIES[family]) or _fixed_sizes(job, family)
+    if job.lora and job.experts:
+        yield "--lora on a model with experts"
+    if job.lora and job.lora.is_quantized:
+        yield f"--base-precision {job.lora.base_precision}"
+    if job.optimizer not in ("adamw", "adamw-bf16"):
+        yield f"--optimizer {job.optimizer}"
+    if job.wide_precision == "fp16" or job.precision == "int8":
+        yield f"--precision {job.precision}"
+    if job.stack.attention != "flash":
+        yield f"--attention {job.stack.attention}"
+    if job.overlaps("tp") and not job.stack.compile:
+        yield "--tp-overlap without --compile"
+    if len({"optimizer", "parameters"} & {*job.offload}) == 1:
+        yield f"--offload {job.offload[-1]} alone (it offloads optimizer+parameters together)"
+
+
+def layout_faults(run: Run) -> Iterator[str]:
+    layout = run.layout
+    if layout.pp > 1 and run.job.model.decoder.head.tied:
+        yield "a pipeline with a tied embedding (give --pp 1)"
+    if run.shards % layout.cp or run.shards * layout.tp % layout.ep:
+        yield (
+            f"cp {layout.cp} and ep {layout.ep} with state sharded over only {run.shards} of "
+            f"{run.replicas} replicas (give --zero 3 --fsdp-group {run.replicas})"
+        )
+    if layout.schedule == "dualpipe" and layout.vpp != 2:
+        yield f"the dualpipe schedule with vpp {layout.vpp} (give --vpp 2)"
+
+
+def launch(run: Run) -> Launch:
+    job, layout = run.job, run.layout
+    shape, family = shape_of(job.model), _family(job)
+    layers = _layers(job, shape, family)
+    piped, lora = layout.pp > 1, job.lora
+    narrow_base = bool(lora) and job.frozen_bytes == 2
+    training = {
+        "seq_len": job.seq_len,
+        "global_batch_size": job.batch,
+        "local_batch_size": job.batch // layout.dp if piped else layout.micro_batch,
+        "dtype": "bfloat16" if narrow_base else "float32",
+        "mixed_precision_param": "float32" if job.precision == "fp32" else "bfloat16",
+        "enable_cpu_offload": bool(job.offload),
+        "disable_cuda_graphs": True,  # they rule out pipelines and experts, and none is priced
+    }
+    content = filled(
+        "torchtitan",
+        family=family,
+        shape=shape,
+        builder=f"_build_{_builder(shape, family)}_layers",
+        layers=layers,
+        rope=_rope(shape, job.seq_len),
+        drops_qk_norm=family == "qwen3" and has.QK_NORM not in features(job),
+        training=training,
+        parallelism=_parallelism(run),
+        recompute={"none": None, "per-op": "SelectiveAC", "full": "FullAC"}[layout.recompute],
+        compile=_compile(run),
+        fp8=job.is_8_bit,
+        lora=lora and {"rank": lora.rank, "alpha": 2.0 * lora.rank},
+        lora_modules=lora and [_MODULES[name] for name in _MODULES if lora.adapts(name)],
+        loss_chunks=job.stack.chunks_loss and (job.stack.loss_chunks or 8),
+        bf16_moments=job.optimizer == "adamw-bf16" and not narrow_base,
+        steps=run.steps,
+    )
+    assets = "weights and tokenizer" if lora else "tokenizer"
+    return Launch(
+        program=f"-m torchtitan.train --module {MODULE} --config plan",
+        needs=(
+            Need("DATA", "a folder or hub id that datasets can load, with a text column"),
+            Need("TOKENIZER", f"a folder with the Hugging Face files of the {assets}"),
+            *run.schedule_needs,
+        ),
+        file=File(name=f"{MODULE}.py", content=content),
+        notes=tuple(_notes(run, shape, narrow_base=narrow_base)),
+    )
+
+
+def _family(job: Job) -> str:
+    found = set(features(job))
+    if has.LATENT in found or has.SINKS in found:
+        return "deepseek_v3" if has.LATENT in found else "gpt_oss"
+    return "qwen3" if found & _FAMILIES["qwen3"] else "llama3"
+
+
+def _fixed_sizes(job: Job, family: str) -> Iterator[str]:
+    """What a family's builder takes no argument for."""
+    shape = shape_of(job.model)
+    attention, experts = shape.attention, shape.experts
+    if isinstance(attention, LatentAttention):
+        shared = experts.shared.width if experts and experts.shared else 0
+        if not experts or not shared or shared % experts.expert.width:
+            yield "latent attention without whole shared experts"
+        if shape.leading_dense_layers is None:
+            yield "dense layers after layers with experts"
+    elif family == "llama3" and attention.heads * attention.head_dim != shape.width:
+        yield "a model whose heads do not add up to its width"
+    elif family == "gpt_oss":
+        windows = tuple(None if layer % 2 else 128 for layer in range(shape.layers))
+        sizes = (attention.heads, attention.kv_heads, attention.head_dim, shape.windows)
+        if sizes != (64, 8, 64, windows) or not _GPT_OSS.issubset(features(job)):
+            yield "attention sinks in layers unlike those of gpt-oss"
+
+
+def _builder(shape: Shape, family: str) -> str:
+    names = {"deepseek_v3": "dsv3", "gpt_oss": "gptoss"}
+    return "qwen3_moe" if family == "qwen3" and shape.experts else names.get(family, family)
+
+
+def _layers(job: Job, shape: Shape, family: str) -> dict[str, object]:
+    attention, experts = shape.attention, shape.experts
+    sizes: dict[str, object] = {"n_layers": shape.layers, "dim": shape.width}
+    sizes["attn_backend"] = "flex"
+    if experts:
+        sizes |= {"num_experts": experts.count, "moe_comm_backend": "standard"}
+    if isinstance(attention, LatentAttention):
+        assert experts
+        assert experts.shared
+        return sizes | {
+            "n_dense_layers": shape.leading_dense_layers,
+            "n_heads": attention.heads,
+            "q_lora_rank": attention.query_rank or 0,
+            "kv_lora_rank": attention.kv_rank,
+            "qk_nope_head_dim": attention.plain_dim,
+            "qk_rope_head_dim": attention.rotary_dim,
+            "v_head_dim": attention.value_dim,
+            "mscale": shape.scaling.get("mscale", 1.0),
+            "dense_hidden_dim": shape.mlp.width,
+            "moe_hidden_dim": experts.expert.width,
+            "num_shared_experts": experts.shared.width // experts.expert.width,
+            "router_top_k": experts.top_k,
+            "router_score_func": "sigmoid"
+            if job.model.family in has.SIGMOID_ROUTERS
+            else "softmax",
+            "non_blocking_capacity_factor": None,
+        }
+    if experts:
+        sizes["top_k"] = experts.top_k
+    if family == "gpt_oss":
+        return sizes | {"hidden_dim": shape.mlp.width, "load_balance_coeff": 0.001}
+    sizes |= {"n_heads": attention.heads, "n_kv_heads": attention.kv_heads}
+    sizes["moe_hidden_dim" if experts else "hidden_dim"] = shape.mlp.width
+    sizes["fuse_qkv"] = not job.lora  # each projection has an adapter of its own
+    return sizes | ({"head_dim": attention.head_dim} if family == "qwen3" else {})
+
+
+def _rope(shape: Shape, seq_len: int) -> dict[str, object]:
+    attention, scaling = shape.attention, shape.scaling
+    assert shape.rotary
+    width = attention.rotary_dim if isinstance(attention, LatentAttention) else attention.head_dim
+    rope = {"dim": width, "max_seq_len": seq_len, "theta": float(shape.rotary.theta)}
+    if scaling["kind"] == "llama3" and _scales(shape):
+        names = {"factor": "scaling_factor"}
+    elif scaling["kind"] == "yarn":
+        names = {"factor": "rope_factor", _UNSCALED: "original_seq_len"}
+    else:
+        return rope | {"scaling": "none"}
+    known = ("factor", "low_freq_factor", "high_freq_factor", "beta_fast", "beta_slow", "truncate")
+    settings = {key: scaling[key] for key in known if key in scaling}
+    settings |= {_UNSCALED: int(scaling[_UNSCALED])} if _UNSCALED in scaling else {}
+    renamed = {names.get(key, key): value for key, value in settings.items()}
+    return rope | {"scaling": scaling["kind"].removesuffix("3")} | renamed
+
+
+def _scales(shape: Shape) -> bool:
+    """Only its Llama has Llama's scaling."""
+    plain = not shape.experts and not getattr(shape.attention, "qk_norm", None)
+    return shape.scaling["kind"] in (None, "yarn") or (shape.scaling["kind"] == "llama3" and plain)
+
+
+def _parallelism(run: Run) -> dict[str, object]:
+    job, layout = run.job, run.layout
+    settings: dict[str, object] = {
+        "data_parallel_replicate_degree": run.replicas // run.shards,
+        "data_parallel_shard_degree": run.shards // layout.cp,  # FSDP shards over cp as well
+        "fsdp_reshard_after_forward": "never" if layout.zero == 2 else "default",
+        "tensor_parallel_degree": layout.tp,
+        "enable_sequence_parallel": layout.sequence_parallel or layout.tp == 1,
+        "context_parallel_degree": layout.cp,
+        "expert_parallel_degree": layout.ep,
+        "pipeline_parallel_degree": layout.pp,
+    }
+    if layout.pp == 1:
+        return settings
+    ends = accumulate(layers_per_stage(job, layout.pp * layout.vpp), initial=0)
+    stages = [[f"layers.{layer}" for layer in range(*span)] for span in pairwise(ends)]
+    stages[0].insert(0, "tok_embeddings")
+    stages[-1] += ["norm", "lm_head"]
+    return settings | {
+        "pipeline_parallel_schedule": _SCHEDULES[layout.schedule, layout.vpp > 1],
+        "pipeline_parallel_microbatch_size": layout.micro_batch,
+        "module_fqns_per_model_part": stages,
+    }
+
+
+def _compile(run: Run) -> dict[str, object]:
+    stack = run.job.stack
+    parts = ["model"] * stack.compile + ["loss"] * stack.fuses("loss")
+    return {
+        "enable": bool(parts),
+        "components": parts,
+        "enable_async_tensor_parallel": run.overlaps_tp,
+    }
+
+
+def _notes(run: Run, shape: Shape, *, narrow_base: bool) -> Iterator[str]:
+    job, layout = run.job, run.layout
+    if not _scales(shape):
+        yield has.scaling_note(shape, "torchtitan")
+    if shape.experts:
+        yield (
+            "torchtitan balances experts by a bias, not by a loss. A plan does not hold the "
+            "router's groups and scale: take any from the model's config."
+        )
+    if layout.ep > 1 and run.expert_tp > 1:
+        yield f"torchtitan keeps each expert whole; the plan splits it over {run.expert_tp} ranks."
+    if job.is_8_bit:
+        yield "fp8 needs torchao. Its row-wise recipe gathers weights in 16 bits."
+    if narrow_base and job.optimizer == "adamw":
+        yield "torchtitan has one format for all weights, so the adapters are in bf16 too."
