@@ -1,0 +1,209 @@
+"""`diagnose`: why a run that someone already has is slow, or out of memory."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Unpack
+
+from podwright.api.diagnosis_findings import (
+    Finding,
+    Overflow,
+    Timing,
+    findings,
+    overflow_of,
+    timing_of,
+)
+from podwright.api.estimate import Estimate, estimates
+from podwright.api.training import job_on, setting_for
+from podwright.api.trust import Fit
+from podwright.base.errors import InputError
+from podwright.base.files import Source
+from podwright.base.units import GIB, parse_duration_s
+from podwright.frameworks.read.formats import read_setup
+from podwright.frameworks.read.settle import Settings, options_of, settled
+from podwright.frameworks.read.setup import Setup
+from podwright.frameworks.read.values import Setting
+from podwright.frameworks.read.wording import options_changed, said
+from podwright.hardware.cluster import Cluster
+from podwright.model.load import load_model
+from podwright.profile.profile import Profile, load_profile
+from podwright.training.breakdown import break_down
+from podwright.training.changes import Change
+from podwright.training.job import Job, training_precisions
+from podwright.training.layout import Layouts
+from podwright.training.options import Options, given, pins_from, tokens_from
+from podwright.training.pricing import Pricer
+from podwright.training.search import complete
+from podwright.training.space import NoLayoutError
+from podwright.training.tuning import SWITCHES, Tweak, cures, speedups, switched, tweaks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suggestion:
+    """One change, priced on its own."""
+
+    words: str  # in the framework's own
+    options: dict[str, int | str]  # in ours
+    purpose: str  # memory or speed
+    step_time_s: float
+    speedup: float  # below 1, it is slower
+    peak_memory_gib: float
+    fit: Fit
+    learning: str | None  # how it changes what is learned; None if it does not
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis:
+    file: str
+    framework: str
+    findings: tuple[Finding, ...]  # the gravest first
+    suggestions: tuple[Suggestion, ...]  # best first, and cures for memory before those for speed
+    understood: tuple[Setting, ...]
+    unmodelled: tuple[str, ...]  # settings that bear on speed or memory, and are not priced
+    overflow: Overflow | None  # unless the fit is safe
+    measured_s: float | None
+    measured: Timing | None  # against the expected range
+    notes: tuple[str, ...]
+    estimate: Estimate
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        records = ("findings", "suggestions", "understood")
+        return {
+            **vars(self),
+            **{name: [asdict(each) for each in getattr(self, name)] for name in records},
+            "unmodelled": list(self.unmodelled),
+            "overflow": self.overflow and asdict(self.overflow),
+            "notes": list(self.notes),
+            "fit": self.estimate.fit,
+            "estimate": self.estimate.to_dict(),
+        }
+
+
+def diagnose(
+    file: Source,
+    *,
+    on: Source,
+    model: Source | None = None,
+    measured: str | float | None = None,
+    profile: Source | None = None,
+    **options: Unpack[Options],
+) -> Diagnosis:
+    """Price the run that a launch file describes, and rank the single changes that would help.
+
+    The file is read as text and never run. Options override it. `measured` is the time of a step,
+    as "10s" or in seconds.
+    """
+    options, name = given(options), os.fspath(file)
+    spec = None if model is None else load_model(model)
+    asked = {"model": spec, "measured": _seconds(measured), **options}
+    flags = {flag: value for flag, value in asked.items() if value is not None}
+    cluster, constants = setting_for(on, options, load_profile(profile).calibration)
+    setup = read_setup(name, spec)
+    settings = settled(setup, flags, cluster.chips, name)
+    job = _job(settings, cluster, constants)
+    try:
+        pricer, row = complete(job, pins_from(options_of(settings)), constants)
+    except NoLayoutError as error:
+        raise InputError(f"{name} cannot run on {cluster}{_wanted(settings)}: {error}") from None
+    (estimate,) = estimates(pricer, row, tokens_from(options), constants)
+
+    narrower = []
+    if job.precision == "fp32" and (usual := training_precisions(cluster.chip)[0]) != "fp32":
+        in_16_bits = settled(setup, flags | {"precision": usual}, cluster.chips, name)
+        narrow = _job(in_16_bits, cluster, constants)
+        narrower.append(Change("precision", {"precision": usual}, narrow, None))
+    suggestions = tuple(_suggestions(setup, settings, pricer, row, estimate, constants, narrower))
+    measured_s = settings["measured"].value if "measured" in settings else None
+    return Diagnosis(
+        file=name,
+        framework=setup.framework,
+        findings=tuple(findings(setup, settings, estimate, pricer, row, constants)),
+        suggestions=suggestions,
+        understood=tuple(_understood(settings, estimate)),
+        unmodelled=(*setup.unmodelled, *_unmodelled(settings, estimate)),
+        overflow=overflow_of(estimate),
+        measured_s=measured_s,
+        measured=timing_of(measured_s, estimate),
+        notes=(*setup.notes, *(note for note in estimate.notes if "cannot launch" not in note)),
+        estimate=estimate,
+    )
+
+
+def _seconds(measured: str | float | None) -> float | None:
+    if measured is None:
+        return None
+    text = f"{measured:f}s" if isinstance(measured, int | float) else measured
+    return parse_duration_s(text, "--measured", least_s=1e-4, most_days=1)
+
+
+def _wanted(settings: Settings) -> str:
+    return f" (it asks for {settings['chips'].value:,} chips)" if "chips" in settings else ""
+
+
+def _job(settings: Settings, cluster: Cluster, profile: Profile) -> Job:
+    job = job_on(settings["model"].value, cluster, options_of(settings), profile)
+    stack = job.stack
+    for name in SWITCHES:
+        if name in settings:
+            stack = switched(stack, name, settings[name].value)
+    return replace(job, stack=stack)
+
+
+def _suggestions(
+    setup: Setup,
+    settings: Settings,
+    pricer: Pricer,
+    row: Layouts,
+    estimate: Estimate,
+    profile: Profile,
+    narrower: list[Change],
+) -> Iterator[Suggestion]:
+    job, layout, (now,) = pricer.job, estimate.layout, break_down(pricer, row)
+
+    def words(tweak: Tweak) -> str | None:
+        return said(tweak, job, layout, setup, settings)
+
+    found = list(filter(words, tweaks(pricer, row, profile, narrower)))
+    safe_bytes = job.capacity_bytes * now.peak_bytes / GIB / estimate.peak_memory_gib_range[1]
+    for_memory = cures(found, job, now, safe_bytes) if estimate.fit != "safe" else []
+    first = [tweak for tweak in found if tweak.change in narrower]
+    shown: set[str] = set()
+    for tweak in (*first, *for_memory, *speedups(found, job, now)):
+        if (text := words(tweak)) and text not in shown:
+            shown.add(text)
+            (after,) = estimates(tweak.pricer, tweak.row, None, profile)
+            yield Suggestion(
+                words=text,
+                options=options_changed(tweak, layout),
+                purpose="memory" if any(tweak is cure for cure in for_memory) else "speed",
+                step_time_s=after.step_time_s,
+                speedup=estimate.step_time_s / after.step_time_s,
+                peak_memory_gib=after.peak_memory_gib,
+                fit=after.fit,
+                learning=tweak.change.learning,
+            )
+
+
+def _understood(settings: Settings, estimate: Estimate) -> Iterator[Setting]:
+    """With each value as it was priced: 8192 for 8k."""
+    priced: Mapping[str, Any] = asdict(estimate.layout) | {
+        name: getattr(estimate, name)
+        for name in ("model", "stack", "seq_len", "batch", "precision")
+    }
+    if "precision" not in settings:
+        yield Setting("precision", estimate.precision, "default", "")
+    for name, setting in settings.items():
+        yield replace(setting, value=priced.get(name, setting.value))
+
+
+def _unmodelled(settings: Settings, estimate: Estimate) -> Iterator[str]:
+    if "grouped_experts" in settings and estimate.expert_tp:  # Megatron-LM, where it is tp unasked
+        stated = settings["expert_tp"].value if "expert_tp" in settings else estimate.layout.tp
+        if stated != estimate.expert_tp:
+            yield (
+                f"each expert split {stated} ways (--expert-tensor-parallel-size): priced as "
+                f"split {estimate.expert_tp}"
+            )
+    if estimate.precision == "fp32":
+        yield "TF32 matmuls, which some containers and kernels turn on: they would be faster"

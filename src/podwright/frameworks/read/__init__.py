@@ -1,0 +1,1 @@
+"""Other frameworks' launch configurations, read as text and never run."""

@@ -1,0 +1,123 @@
+"""An Axolotl YAML. Names and defaults: src/axolotl/utils/schemas of 0.18.0 (commit 067b021c)."""
+
+from functools import partial
+
+from podwright.frameworks.read.setup import Setup, remarks, words_of
+from podwright.frameworks.read.trainer import (
+    fsdp_option,
+    listed,
+    model_under,
+    optimizer_named,
+    sharding,
+    targets_named,
+)
+from podwright.frameworks.read.values import Assumed, Reader, Setting, Values
+
+_CHUNKED = ("liger_fused_linear_cross_entropy", "cut_cross_entropy")
+_UNPADDED = "examples shorter than sequence_len: every one is priced at that length"
+
+
+def read_axolotl(values: Values) -> Setup:
+    state = sharding(values)
+    readers = _READERS | {"optimizer": partial(_optimizer, keeps_master=state.keeps_master)}
+    words = words_of("axolotl") | (state.words or words_of("axolotl-unsharded"))
+    if values.has("batch_size"):
+        words["accumulation"] = "batch_size: $local_batch"
+    full = "true" in (values.peek("sample_packing"), values.peek("pad_to_sequence_len"))
+    return Setup(
+        framework="Axolotl",
+        settings=(
+            Setting("stack", "transformers", "default"),
+            *values.settings(readers),
+            *state.settings,
+        ),
+        words=words,
+        cautions=tuple(remarks(values, "axolotl", "cautions")),
+        unmodelled=(*remarks(values, "axolotl"), *state.unmodelled, *[_UNPADDED] * (not full)),
+    )
+
+
+def _accumulation(values: Values) -> int:
+    if values.has("batch_size") and not values.has("gradient_accumulation_steps"):
+        return max(values.needed("batch_size") // (values.whole("micro_batch_size") or 1), 1)
+    return values.whole("gradient_accumulation_steps") or 1
+
+
+def _precision(values: Values) -> str | None:
+    """`bf16: auto` is bf16 where the chip has it and else fp16, as our own default is."""
+    if values.on("fp8"):
+        return "fp8"
+    automatic = values.peek("bf16") == "auto" or "bf16" not in values.content
+    if values.on("bfloat16", *["bf16"] * (not automatic)):
+        return "bf16"
+    if values.on("fp16", "float16"):
+        return "fp16"
+    return None if automatic else "fp32"
+
+
+def _optimizer(values: Values, keeps_master: bool) -> str | Assumed:
+    # PEFT keeps adapters in fp32. A whole model stays in the bf16 that it was loaded in.
+    in_fp32 = values.peek("bf16") == "false" or values.peek("adapter") != ""
+    return optimizer_named(values.text("optimizer"), fp32_state=keeps_master or in_fp32)
+
+
+def _adapts(values: Values) -> bool:
+    return values.peek("adapter") in ("lora", "qlora")
+
+
+def _targets(values: Values) -> str | Assumed | None:
+    if not _adapts(values):
+        return None
+    if values.on("lora_target_linear"):
+        return "all"
+    return targets_named(listed(values, "lora_target_modules")) or "q+v"  # PEFT's usual choice
+
+
+def _base_precision(values: Values) -> str | None:
+    if not _adapts(values):
+        return None
+    stored = {"load_in_4bit": "nf4", "load_in_8bit": "int8", "gptq": "int4"}
+    return next((name for key, name in stored.items() if values.on(key)), None)
+
+
+def _recompute(values: Values) -> str:
+    offloads = values.text("gradient_checkpointing").startswith(("offload", "unsloth"))
+    keys = ("gradient_checkpointing", *fsdp_option("activation_checkpointing"))
+    return "full" if offloads or values.on(*keys) else "none"
+
+
+def _offload(values: Values) -> str | None:
+    checkpoints = values.peek("gradient_checkpointing").startswith(("offload", "unsloth"))
+    text = values.text("gradient_checkpointing" if checkpoints else "activation_offloading")
+    return "activations" if text not in ("", "false") else None
+
+
+def _loss(values: Values) -> str:
+    by_plugin = "cutcrossentropy" in values.peek("plugins") and not values.has("cut_cross_entropy")
+    return "chunked" if values.on(*_CHUNKED) or (by_plugin and values.get("plugins")) else "full"
+
+
+def _attention(values: Values) -> str:
+    eager = values.text("attn_implementation") == "eager" or values.on("eager_attention")
+    values.get("flash_attention")
+    return "standard" if eager else "flash"
+
+
+_READERS: dict[str, Reader] = {
+    "model": lambda v: model_under(v, "base_model"),
+    "seq_len": lambda v: v.whole("sequence_len") or 512,
+    "micro_batch": lambda v: v.whole("micro_batch_size") or 1,
+    "accumulation": _accumulation,
+    "precision": _precision,
+    "lora": lambda v: v.needed("lora_r") if _adapts(v) else None,
+    "lora_targets": _targets,
+    "base_precision": _base_precision,
+    "recompute": _recompute,
+    "offload": _offload,
+    "loss": _loss,
+    "attention": _attention,
+    "compile": lambda v: v.text("torch_compile") == "auto" or v.on("torch_compile"),
+    "tp": lambda v: v.whole("tensor_parallel_size"),
+    "cp": lambda v: v.whole("context_parallel_size", "sequence_parallel_degree"),
+    "replicas": lambda v: v.whole("dp_replicate_size"),
+}

@@ -1,0 +1,87 @@
+"""Which framework a file belongs to."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from podwright.base.errors import InputError
+from podwright.base.files import read_json, read_text, read_toml
+from podwright.base.units import MIB
+from podwright.frameworks.read import deepspeed, megatron, torchtitan
+from podwright.frameworks.read.axolotl import read_axolotl
+from podwright.frameworks.read.command_line import launch_in
+from podwright.frameworks.read.llama_factory import read_llama_factory
+from podwright.frameworks.read.megatron_log import logged_arguments
+from podwright.frameworks.read.python_config import read_config_function
+from podwright.frameworks.read.setup import Setup
+from podwright.frameworks.read.shell import read_script
+from podwright.frameworks.read.values import Values, flattened
+from podwright.frameworks.read.yaml_text import parse_yaml
+from podwright.model.spec import ModelSpec
+
+MAX_LOG_BYTES = 64 * MIB
+_MEGATRON = re.compile(
+    r"--(micro-batch-size|num-layers|hidden-size|(tensor|pipeline)-model-parallel-size)(?![\w-])"
+)
+_TORCHTITAN = re.compile(
+    r"torchtitan[./]train|run_(llama_)?train\.sh|--(job|training|parallelism)\.\w"
+)
+_FORMATS = (
+    "Give a Megatron-LM script or log, a DeepSpeed JSON, a torchtitan configuration, or an Axolotl "
+    "or LLaMA-Factory YAML."
+)
+
+
+def read_setup(argument: str, model: ModelSpec | None = None) -> Setup:
+    """`argument` is a path, or FILE.py:FUNCTION. `model` is the one that a flag names."""
+    named = re.fullmatch(r"(.+\.py):(\w+)", argument)
+    path = Path(named[1] if named else argument)
+    suffix = path.suffix.lower()
+    if suffix == ".py":
+        if content := read_config_function(path, named[2] if named else None):
+            return torchtitan.from_python(path, content, model)
+        raise _unknown_format(path, "no function in it builds a torchtitan config")
+    if suffix in (".yaml", ".yml"):
+        return _from_table(path, parse_yaml(read_text(path, MIB), str(path)))
+    if suffix == ".toml":
+        table = read_toml(path)
+        if any(isinstance(table.get(name), dict) for name in ("training", "parallelism")):
+            return torchtitan.from_toml(path, table, model)
+        raise _unknown_format(path, "it has no [training] or [parallelism] table")
+    text = read_text(path, MAX_LOG_BYTES)
+    if suffix == ".json" or re.match(r'\s*\{\s*"', text):
+        return _from_table(path, read_json(path))
+    if arguments := logged_arguments(text):
+        return megatron.from_log(path, text, arguments)
+    return _from_script(path, text, model)
+
+
+def _from_table(path: Path, table: dict[Any, Any]) -> Setup:
+    values = Values(path=path, content=flattened(table), joint=": ")
+    if "base_model" in table:
+        return read_axolotl(values)
+    if "model_name_or_path" in table:
+        if not values.has("stage", "finetuning_type", "cutoff_len", "dataset"):
+            raise _unknown_format(path, "it names a model, but no stage or dataset to train on")
+        return read_llama_factory(values)
+    if values.has(*deepspeed.SIGNS):
+        return deepspeed.read_deepspeed(values)
+    signs = ", ".join(("base_model", "model_name_or_path", *deepspeed.SIGNS[:2]))
+    raise _unknown_format(path, f"it has none of the keys {signs}")
+
+
+def _from_script(path: Path, text: str, model: ModelSpec | None) -> Setup:
+    if "--" in text or _TORCHTITAN.search(text) or re.search(r"^\s*(source|\.) ", text, re.M):
+        script = read_script(path)
+        if launch := launch_in(script, _MEGATRON):
+            return megatron.from_script(path, script, launch)
+        if launch := launch_in(script, _TORCHTITAN):
+            return torchtitan.from_script(path, script, launch, model)
+    empty = not text.strip()
+    raise _unknown_format(
+        path, "it is empty" if empty else "it has no Megatron or torchtitan flags"
+    )
+
+
+def _unknown_format(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} is in no format that can be diagnosed: {cause}. {_FORMATS}")

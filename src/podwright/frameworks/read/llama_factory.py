@@ -1,0 +1,105 @@
+"""A LLaMA-Factory recipe.
+
+Names and defaults: src/llamafactory/hparams at commit ff6d4d12 (after 0.9.5), and the Trainer's
+arguments in transformers 5.27.
+"""
+
+from functools import partial
+
+from podwright.frameworks.read.setup import Setup, remarks, words_of
+from podwright.frameworks.read.trainer import (
+    listed,
+    model_under,
+    optimizer_named,
+    sharding,
+    targets_named,
+)
+from podwright.frameworks.read.values import Assumed, Reader, Setting, Values
+
+_METHODS = {"lora": True, "oft": True, "freeze": False, "full": False}  # whether it adds adapters
+_UNPADDED = "examples shorter than cutoff_len: every one is priced at that length"
+_LAUNCHER = "Without `deepspeed:`, this is DDP. If accelerate launches it with FSDP, give --zero 3."
+
+
+def read_llama_factory(values: Values) -> Setup:
+    state = sharding(values)
+    readers = _READERS | {"optimizer": partial(_optimizer, keeps_master=state.keeps_master)}
+    packed = values.peek("stage") == "pt" or "true" in map(values.peek, ("packing", "neat_packing"))
+    return Setup(
+        framework="LLaMA-Factory",
+        settings=(
+            Setting("stack", "transformers", "default"),
+            *values.settings(readers),
+            *state.settings,
+        ),
+        words=words_of("llama-factory") | (state.words or words_of("llama-factory-unsharded")),
+        cautions=tuple(remarks(values, "llama-factory", "cautions")),
+        unmodelled=(
+            *remarks(values, "llama-factory"),
+            *state.unmodelled,
+            *[_UNPADDED] * (not packed),
+        ),
+        notes=(_LAUNCHER,) * (not state.keeps_master),
+    )
+
+
+def _adapts(values: Values) -> bool:
+    return values.pick(_METHODS, "finetuning_type", default="lora")
+
+
+def _precision(values: Values) -> str | Assumed:
+    if values.on("fp8"):
+        return "fp8"
+    if values.on("bf16", "pure_bf16"):
+        return "bf16"
+    if values.on("fp16"):
+        return "fp16"
+    frozen = values.peek("finetuning_type") in ("", "lora", "oft")
+    return Assumed("bf16", "frozen weights stay in the checkpoint's format") if frozen else "fp32"
+
+
+def _optimizer(values: Values, keeps_master: bool) -> str | Assumed:
+    """It casts whatever is trained to fp32, unless `pure_bf16`."""
+    name = "muon" if values.on("use_muon") else values.text("optim")
+    return optimizer_named(name, fp32_state=keeps_master or not values.on("pure_bf16"))
+
+
+def _base_precision(values: Values) -> str | None:
+    bits = values.whole("quantization_bit") if _adapts(values) else None
+    if bits is None:
+        return None
+    if bits > 4:
+        return "int8"
+    by_bitsandbytes = values.text("quantization_method") in ("", "bnb", "bitsandbytes")
+    kinds = {"nf4": "nf4", "fp4": "fp4"}
+    return values.pick(kinds, "quantization_type", default="nf4") if by_bitsandbytes else "int4"
+
+
+def _recompute(values: Values) -> str:
+    off = values.on("disable_gradient_checkpointing") and not values.on("gradient_checkpointing")
+    return "none" if off else "full"
+
+
+def _loss(values: Values) -> str:
+    """Stages that compare answers need whole logits, with Liger too."""
+    fused = values.on("enable_liger_kernel", "use_liger_kernel")
+    return "chunked" if fused and values.peek("stage") in ("", "pt", "sft") else "full"
+
+
+_READERS: dict[str, Reader] = {
+    "model": lambda v: model_under(v, "model_name_or_path"),
+    "seq_len": lambda v: v.whole("cutoff_len") or 2048,
+    "micro_batch": lambda v: v.whole("per_device_train_batch_size") or 8,
+    "accumulation": lambda v: v.whole("gradient_accumulation_steps") or 1,
+    "precision": _precision,
+    "lora": lambda v: v.whole("lora_rank") or 8 if _adapts(v) else None,
+    "lora_targets": lambda v: (
+        targets_named(listed(v, "lora_target")) or "all" if _adapts(v) else None
+    ),
+    "base_precision": _base_precision,
+    "recompute": _recompute,
+    "offload": lambda v: "activations" if v.on("use_unsloth_gc") else None,
+    "loss": _loss,
+    "attention": lambda v: "standard" if v.text("flash_attn") == "disabled" else "flash",
+    "compile": lambda v: v.on("torch_compile"),
+}

@@ -1,0 +1,259 @@
+"""Megatron-LM's and Megatron-DeepSpeed's arguments.
+
+Names and defaults: megatron/training/arguments.py and megatron/core/transformer/
+transformer_config.py at commit d98e8a64, and Megatron-DeepSpeed's arguments.py at 4efb479d.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from podwright.base.files import read_text
+from podwright.frameworks.read import deepspeed
+from podwright.frameworks.read.command_line import Launch, chips_asked
+from podwright.frameworks.read.megatron_log import logged_step_s, logged_year
+from podwright.frameworks.read.megatron_model import model_in
+from podwright.frameworks.read.nearby import file_near
+from podwright.frameworks.read.setup import Setup, remarks, words_of
+from podwright.frameworks.read.shell import Script
+from podwright.frameworks.read.values import NotKnownError, Reader, Setting, Values, flattened
+from podwright.frameworks.read.yaml_text import parse_yaml
+
+_SHARDING = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
+_OPTIMIZERS = {"adam": "adamw", "sgd": "sgd", "muon": "muon", "dist_muon": "muon"}
+_FSDP = ("use_megatron_fsdp", "use_custom_fsdp")
+_FLASH = tuple(f"use_flash_attn{kind}" for kind in ("", "_v1", "_v2", "_triton", "_builder"))
+_PER_STAGE = "num_layers_per_virtual_pipeline_stage"
+_PER_RANK = ("num_virtual_stages_per_pipeline_rank", "virtual_pipeline_model_parallel_size")
+# Flags that were gone by the end of 2022.
+_UNTIL_2021 = ("checkpoint_activations", "activations_checkpoint_method", "model_parallel_size")
+
+
+def from_script(path: Path, script: Script, launch: Launch) -> Setup:
+    values = Values(path=path, content=launch.flags, joint=" ")
+    own: dict[str, Reader] = {
+        "chips": partial(chips_asked, script=script),
+        "precision": partial(_precision, hidden=launch.hidden),
+    }
+    year = 2021 if values.has(*_UNTIL_2021) else None
+    setup = _setup(values, own, year, launch.text, script.written)
+    return replace(setup, cautions=(*launch.cautions, *setup.cautions), notes=launch.notes)
+
+
+def from_log(path: Path, text: str, arguments: dict[str, object]) -> Setup:
+    values = Values(path=path, content=arguments, joint=" = ")
+    setup = _setup(
+        values, {"chips": lambda v: v.whole("world_size")}, logged_year(arguments), "", {}
+    )
+    if step_s := logged_step_s(text):
+        timed = Setting("measured", step_s, "file", "the median elapsed time per iteration")
+        return replace(setup, settings=(*setup.settings, timed))
+    return setup
+
+
+def _setup(
+    values: Values, own: dict[str, Reader], year: int | None, command: str, written: dict[str, str]
+) -> Setup:
+    uses_deepspeed = values.peek("deepspeed") not in ("", "false")
+    model = partial(model_in, deepspeed=uses_deepspeed, command=command)
+    name = "deepspeed" if uses_deepspeed else "megatron"
+    readers: dict[str, Reader] = {"model": model, **_COMMON, **own}
+    unmodelled = [*remarks(values, "megatron"), *_partly_modelled(values)]
+    if uses_deepspeed:
+        settings = list(values.settings(readers | _WITH_DEEPSPEED))
+        config = _deepspeed_config(values, written)
+        settings += config.settings(deepspeed.STATE) if config else values.settings(_WITHOUT_CONFIG)
+        unmodelled += remarks(config, "deepspeed") if config else ()
+        stack = Setting("stack", name, "file", values.spelt("deepspeed"))
+        words = words_of("deepspeed", "megatron-deepspeed")
+    else:
+        readers |= _CORE | {"attention": partial(_attention, engine=(year or 2024) >= 2024)}
+        settings = list(values.settings(readers))
+        stack = Setting("stack", name, "default")
+        if year:
+            stack = Setting("stack", f"{name}:{year}", "file", "the arguments of that year")
+        words = words_of("megatron", *["megatron-by-layers"] * values.has(_PER_STAGE))
+    return Setup(
+        framework="Megatron-DeepSpeed" if uses_deepspeed else "Megatron-LM",
+        settings=(stack, *settings),
+        words=words,
+        cautions=tuple(remarks(values, "megatron", "cautions")),
+        unmodelled=tuple(unmodelled),
+        in_fp32=(Setting("attention", "standard", "derived", "flash kernels need 16 bits"),),
+    )
+
+
+def _precision(values: Values, hidden: tuple[str, ...] = ()) -> str:
+    if values.text("fp8_format", "fp8") or values.on("fp8_hybrid", "fp8_e4m3"):
+        return "fp8"
+    if values.on("bf16") and values.on("fp16"):
+        raise NotKnownError("--bf16 and --fp16 are both there, which Megatron refuses")
+    narrow = next((name for name in ("bf16", "fp16") if values.on(name)), None)
+    if hidden and not narrow:
+        raise NotKnownError(f"neither --bf16 nor --fp16 is there, but {hidden[0]} may hold one")
+    return narrow or "fp32"
+
+
+def _pp(values: Values) -> int:
+    return values.whole("pipeline_model_parallel_size") or 1
+
+
+def _vpp(values: Values) -> int:
+    if values.has(_PER_STAGE) and not values.has(*_PER_RANK):
+        ends = ("account_for_embedding_in_pipeline_split", "account_for_loss_in_pipeline_split")
+        layers = values.needed("num_layers", "encoder_num_layers") + sum(map(values.on, ends))
+        stages, rest = divmod(layers, _pp(values) * values.needed(_PER_STAGE))
+        if rest or not stages:
+            raise values.wrong([_PER_STAGE], f"a divisor of a rank's share of the {layers} layers")
+        values.consulted.clear()
+        values.get(_PER_STAGE)
+        return stages
+    if cuts := _stages_in(values.text("pipeline_model_parallel_layout")):
+        return values.whole(*_PER_RANK) or max(cuts // _pp(values), 1)
+    return values.whole(*_PER_RANK) or 1
+
+
+def _stages_in(layout: str) -> int:
+    """Et*3|(tt|)*29,m|L has 31."""
+    repeated = re.findall(r"\(([^()]*)\)\*(\d{1,4})", layout)
+    more = sum(group.count("|") * (int(times) - 1) for group, times in repeated)
+    return layout.count("|") + more + 1 if "|" in layout else 0
+
+
+def _schedule(values: Values) -> str:
+    if values.on("enable_zbh1_pipeline"):
+        return "zero-bubble"
+    return "interleaved" if _vpp(values) > 1 else "1f1b"
+
+
+def _recompute(values: Values) -> str:
+    if values.on("recompute_activations"):
+        return "selective"
+    if values.on("checkpoint_activations") or values.text("activations_checkpoint_method"):
+        return "full"
+    policies = {name: name for name in ("none", "selective", "full")}
+    return values.pick(policies, "recompute_granularity", default="none")
+
+
+def _zero(values: Values) -> int:
+    if values.on(*_FSDP):
+        return values.pick(
+            _SHARDING, "data_parallel_sharding_strategy", default="optim_grads_params"
+        )
+    if values.on("use_torch_fsdp2"):
+        keeps = values.on("torch_fsdp2_no_reshard_after_forward")
+        return 3 if values.on("torch_fsdp2_reshard_after_forward", default=not keeps) else 2
+    return int(values.on("use_distributed_optimizer") or values.peek("optimizer") == "dist_muon")
+
+
+def _attention(values: Values, engine: bool) -> str:
+    """Transformer Engine, the default since 2024, picks a fused kernel unasked."""
+    if values.on(*_FLASH):
+        return "flash"
+    backend = values.text("attention_backend").removeprefix("attnbackend.")
+    layers = values.text("transformer_impl") or ("transformer_engine" if engine else "local")
+    return "standard" if backend in ("unfused", "local") or layers == "local" else "flash"
+
+
+def _offload(values: Values) -> str:
+    parts = ["optimizer"] * values.on("optimizer_cpu_offload", "cpu_optimizer")
+    if values.whole("cpu_offloading_num_layers", least=0) or values.on("checkpoint_in_cpu"):
+        parts.append("activations")
+    return "+".join(parts) or "none"
+
+
+def _dp_overlap(values: Values) -> bool:
+    if values.on(*_FSDP, "use_torch_fsdp2"):
+        return True
+    gathers = values.peek("use_distributed_optimizer") == "true"
+    return values.on("overlap_grad_reduce") and (not gathers or values.on("overlap_param_gather"))
+
+
+def _pp_overlap(values: Values) -> bool | None:
+    """Only the interleaved schedule has the choice."""
+    off = values.on("no_overlap_p2p_communication") or values.peek("overlap_p2p_comm") == "false"
+    return False if off and _vpp(values) > 1 else None
+
+
+def _narrow_gradients(values: Values) -> bool | None:
+    if values.on("accumulate_allreduce_grads_in_fp32"):
+        return None
+    return values.on("grad_reduce_in_bf16", "fp16") or None
+
+
+def _deduplicates(values: Values) -> bool:
+    return values.text("moe_token_dispatcher_type") == "flex"
+
+
+_COMMON: dict[str, Reader] = {
+    "seq_len": lambda v: v.needed("seq_length", "encoder_seq_length"),
+    "batch": lambda v: v.whole("global_batch_size"),
+    "accumulation": lambda v: None if v.has("global_batch_size") else 1,
+    "micro_batch": lambda v: v.needed("micro_batch_size", "batch_size"),
+    "precision": _precision,
+    "optimizer": lambda v: v.pick(_OPTIMIZERS, "optimizer", default="adam"),
+    "tp": lambda v: v.whole("tensor_model_parallel_size", "model_parallel_size") or 1,
+    "sequence_parallel": lambda v: v.on("sequence_parallel"),
+    "cp": lambda v: v.whole("context_parallel_size", "ds_sequence_parallel_size") or 1,
+    "pp": _pp,
+    "vpp": _vpp,
+    "schedule": _schedule,
+    "ep": lambda v: v.whole("expert_model_parallel_size", "moe_expert_parallel_size") or 1,
+    "recompute": _recompute,
+}
+_CORE: dict[str, Reader] = {
+    "zero": _zero,
+    "replicas": lambda v: v.whole("num_distributed_optimizer_instances"),
+    "offload": _offload,
+    "expert_tp": lambda v: v.whole("expert_tensor_parallel_size"),
+    "tp_overlap": lambda v: v.on("tp_comm_overlap"),
+    "dp_overlap": _dp_overlap,
+    "pp_overlap": _pp_overlap,
+    "ep_overlap": lambda v: v.on("overlap_moe_expert_parallel_comm") or None,
+    "narrow_gradients": _narrow_gradients,
+    "fused_loss": lambda v: v.on("cross_entropy_loss_fusion"),
+    "grouped_experts": lambda v: v.on("moe_grouped_gemm"),
+    "fused_permute": lambda v: v.on("moe_permute_fusion"),
+    "fused_route": lambda v: v.on("moe_router_fusion"),
+    "deduplicates_dispatch": _deduplicates,
+}
+_WITH_DEEPSPEED: dict[str, Reader] = {
+    "attention": partial(_attention, engine=False),
+    "offload": _offload,
+}
+
+
+def _stage_flag(values: Values) -> int:
+    if not values.has("zero_stage"):
+        raise NotKnownError("the ZeRO stage is in a DeepSpeed config that is not here")
+    return values.pick({str(stage): stage for stage in range(4)}, "zero_stage", default="")
+
+
+_WITHOUT_CONFIG: dict[str, Reader] = {"zero": _stage_flag}
+
+
+def _deepspeed_config(values: Values, written: dict[str, str]) -> Values | None:
+    """The JSON that the script writes or names. YAML also reads one with unknown words in it."""
+    name = str(values.content.get("deepspeed_config", ""))
+    file = file_near(values.path, name) if name else None
+    text = written.get(name) or (file and read_text(file))
+    if not text:
+        return None
+    table = parse_yaml(text.replace("\t", " "), f"The DeepSpeed config of {values.path}")
+    return Values(path=values.path, content=flattened(table), joint=": ")
+
+
+def _partly_modelled(values: Values) -> Iterator[str]:
+    if values.peek("recompute_method") == "block" and values.has("recompute_num_layers"):
+        yield f"{values.spelt('recompute_num_layers')} by block: priced as if all layers recompute"
+    selective = "true" in values.peek("recompute_activations")
+    if selective or values.peek("recompute_granularity") == "selective":
+        yield (
+            "selective recomputation: with flash attention it is priced as rerunning norms and "
+            "activations, which --recompute-modules must name; attention alone saves little"
+        )
+    states = ("overlap_grad_reduce", "use_distributed_optimizer", "overlap_param_gather")
+    if [values.peek(key) == "true" for key in states] == [True, True, False]:
+        yield "--overlap-grad-reduce without --overlap-param-gather: priced as no overlap"

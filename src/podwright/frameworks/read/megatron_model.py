@@ -1,0 +1,181 @@
+"""The model that Megatron's arguments describe, as a TOML spec would."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from podwright.base.errors import InputError
+from podwright.frameworks.read.nearby import preset_for
+from podwright.frameworks.read.values import Assumed, NotKnownError, Values
+from podwright.model.counts import parameters
+from podwright.model.load import load_model, preset_names
+from podwright.model.spec import ModelSpec
+from podwright.model.toml_spec import read_spec
+
+_GPT2_VOCABULARY = 50_257  # pretrain_gpt.py's default tokenizer
+_VOCABULARIES = {
+    "gpt2bpetokenizer": _GPT2_VOCABULARY,
+    "llama2tokenizer": 32_000,
+    "llama3tokenizer": 128_256,
+}
+_OTHER_KINDS = (
+    *("decoder_num_layers", "decoder_seq_length", "hybrid_override_pattern"),
+    *("hybrid_layer_pattern", "experimental_attention_variant", "heterogeneous_layers_config_path"),
+)
+_OTHER_SCRIPTS = re.compile(r"pretrain_(bert|t5|mamba|hybrid|vision|vlm|retro|ict)\w*\.py")
+_SAME_SIZE = 1e-3  # a preset's count may differ by padding and biases
+
+
+def model_in(values: Values, *, deepspeed: bool, command: str) -> ModelSpec | Assumed:
+    other = next((values.spelt(key) for key in _OTHER_KINDS if values.has(key)), None)
+    if other := other or next((found[0] for found in _OTHER_SCRIPTS.finditer(command)), None):
+        raise NotKnownError(f"only a GPT's shape is read from arguments, and this has {other}")
+    table = _decoder(values, deepspeed)
+    twins = [
+        preset
+        for preset in map(load_model, preset_names())
+        if (len(preset.decoder.blocks), preset.decoder.width) == (table["layers"], table["width"])
+    ]
+    vocabulary = _vocabulary(values)
+    # Without one, a published model of the same size lends its vocabulary.
+    for preset in twins:
+        model = _built(values, table, vocabulary or preset.decoder.embedding.vocabulary)
+        if abs(parameters(model) / parameters(preset) - 1) < _SAME_SIZE:
+            model = replace(model, name=preset.name)
+            why = f"its shape is the file's, and the vocabulary that of {preset.name}"
+            return _shown(values, model) if vocabulary else Assumed(model, why)
+    if not vocabulary and values.has("tokenizer_type"):
+        raise NotKnownError("the vocabulary's size is in the tokenizer; or add --vocab-size")
+    model = _built(values, table, vocabulary or _GPT2_VOCABULARY)
+    why = "its shape is the file's, and the vocabulary GPT-2's, as by default"
+    return _shown(values, model) if vocabulary else Assumed(model, why)
+
+
+def _shown(values: Values, model: ModelSpec) -> ModelSpec:
+    """Two of its many arguments are enough to recognize it by."""
+    values.consulted.clear()
+    values.get("num_layers", "encoder_num_layers")
+    values.get("hidden_size")
+    return model
+
+
+def _built(values: Values, table: dict[str, Any], vocabulary: int) -> ModelSpec:
+    try:
+        return read_spec({**table, "vocabulary": vocabulary}, "custom", "they")
+    except InputError as error:
+        fault = str(error).removeprefix("they: ").partition(". ")[0]
+        raise NotKnownError(f"its arguments describe no model ({fault})") from None
+
+
+def _vocabulary(values: Values) -> int | None:
+    if stated := values.whole("padded_vocab_size", "vocab_size"):
+        return stated
+    if preset := preset_for(values.peek("tokenizer_model").removesuffix("/tokenizer.model")):
+        return load_model(preset).decoder.embedding.vocabulary
+    default = "gpt2bpetokenizer" if values.has("merge_file") else ""
+    return _VOCABULARIES.get(values.peek("tokenizer_type") or default)
+
+
+def _decoder(values: Values, deepspeed: bool) -> dict[str, Any]:
+    layers, width = values.needed("num_layers", "encoder_num_layers"), values.needed("hidden_size")
+    gated = values.on("swiglu", "quick_geglu")
+    bias = values.on("add_bias_linear", default=not values.on("disable_bias_linear"))
+    usual_width = int(4 * width * 2 / 3 / 64) * 64 if values.on("swiglu") else 4 * width
+    mlp_width = values.whole("ffn_hidden_size") or usual_width
+    dropout = values.share("hidden_dropout", 0.1)
+    table = {
+        "layers": layers,
+        "width": width,
+        "heads": values.needed("num_attention_heads"),
+        "gated": gated,
+        "activation": "silu" if gated else "relu2" if values.on("squared_relu") else "gelu",
+        "norm": "rms" if values.text("normalization") == "rmsnorm" else "layer",
+        "tied": not values.on("untie_embeddings_and_output_weights"),
+        "attention_dropout": values.share("attention_dropout", 0.1),
+        "residual_dropout": dropout,
+        "embedding_dropout": dropout,
+        **(_latent(values) if values.on("multi_latent_attention") else _attention(values, bias)),
+    }
+    experts = _experts(values, layers, mlp_width, deepspeed)
+    if experts:
+        table["experts"] = experts | {"bias": bias}
+    if not experts or experts["dense_layers"] or experts["every"] > 1:
+        table |= {"mlp_width": mlp_width, "mlp_bias": bias}
+    return table
+
+
+def _attention(values: Values, bias: bool) -> dict[str, Any]:
+    kind = values.text("position_embedding_type") or "learned_absolute"
+    if values.on("use_rotary_position_embeddings") or kind in ("rope", "yarn", "mrope"):
+        positions = {"positions": "rotary", "rotary_share": values.share("rotary_percent", 1)}
+    elif kind == "learned_absolute" and not values.on("no_position_embedding"):
+        length = values.needed("max_position_embeddings", "seq_length")
+        positions = {"positions": "learned", "context_length": length}
+    else:
+        positions = {"positions": "none"}
+    groups = values.whole("num_key_value_heads")
+    if values.on("group_query_attention"):
+        groups = values.whole("num_query_groups") or 1
+    window = re.search(r"\d{1,9}", values.text("window_size"))
+    period = values.text("window_attn_skip_freq")
+    optional = {
+        "kv_heads": groups,
+        "head_dim": values.whole("kv_channels"),
+        "window": window and int(window[0]) + 1,  # it counts the positions before a token's own
+        "full_every": window and period.isdecimal() and values.whole("window_attn_skip_freq"),
+    }
+    return {
+        "qkv_bias": bias or values.on("add_qkv_bias"),
+        "out_bias": bias,
+        "qk_norm": values.on("qk_layernorm"),
+        **positions,
+        **{key: value for key, value in optional.items() if value},
+    }
+
+
+def _latent(values: Values) -> dict[str, Any]:
+    sizes = {
+        "query_rank": values.whole("q_lora_rank"),
+        "kv_rank": values.whole("kv_lora_rank") or 32,
+        "plain_dim": values.whole("qk_head_dim") or 128,
+        "rotary_dim": values.whole("qk_pos_emb_head_dim") or 64,
+        "value_dim": values.whole("v_head_dim") or 128,
+    }
+    return {"latent": {key: size for key, size in sizes.items() if size}}
+
+
+def _experts(values: Values, layers: int, mlp_width: int, deepspeed: bool) -> dict[str, Any]:
+    counts = set(re.findall(r"\d{1,9}", values.text("num_experts")))
+    if len(counts) > 1:
+        raise NotKnownError(f"{values.spelt('num_experts')} differs between layers")
+    count = int(counts.pop()) if counts else 0
+    if count <= deepspeed:  # there, one expert is a dense model
+        return {}
+    if deepspeed:
+        top_k, every, dense = values.whole("topk") or 1, values.whole("expert_interval") or 2, 0
+    else:
+        top_k = values.whole("moe_router_topk") or 2
+        every, dense = _routed_layers(values, layers)
+    shared = values.whole("moe_shared_expert_intermediate_size", least=0)
+    return {
+        "count": count,
+        "top_k": top_k,
+        "width": values.whole("moe_ffn_hidden_size") or mlp_width,
+        "every": every,
+        "dense_layers": dense,
+        **({"shared_width": shared} if shared else {}),
+    }
+
+
+def _routed_layers(values: Values, layers: int) -> tuple[int, int]:
+    """Every how many layers has experts, after how many dense ones: 2, or ([0]*3+[1]*58)."""
+    pattern = re.sub(r"[\s()\\]", "", values.text("moe_layer_freq"))
+    if not pattern or pattern.isdecimal():
+        return values.whole("moe_layer_freq") or 1, 0
+    runs = re.findall(r"\[([01,]{1,4000})\](?:\*(\d{1,3}))?", pattern)
+    routed = "".join(run.replace(",", "") * int(times or 1) for run, times in runs[:layers])
+    if len(routed) == layers and re.fullmatch("0*1+", routed):
+        return 1, routed.count("0")
+    if len(routed) == layers and re.fullmatch("(01)+|(10)+", routed):
+        return 2, 0
+    raise NotKnownError(f"{values.spelt('moe_layer_freq')} is no pattern that is read here")

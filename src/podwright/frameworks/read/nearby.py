@@ -1,0 +1,42 @@
+"""What one file names: another file, or a model."""
+
+import os
+import re
+from pathlib import Path
+
+from podwright.base.errors import InputError, quoted
+from podwright.frameworks.read.values import NotKnownError
+from podwright.model.load import existing_path, is_hub_id, load_model, preset_names
+from podwright.model.spec import ModelSpec
+
+# Parts of a checkpoint's name that leave its shape as it is.
+_SAME_SHAPE = re.compile(r"^meta-|-(instruct|chat|base|it|pt|hf|v0\.1)\b|(?<=llama-3)\.[13]\b")
+
+
+def file_near(config: Path, name: str, *, beside: bool = True) -> Path | None:
+    """A relative path starts where the job is launched: in a folder above `config`, or here.
+
+    Someone who copied both files from their cluster has the other one `beside` it.
+    """
+    tail = name.rpartition("⟩")[2].lstrip("/") if "⟩" in name else name
+    folders = (*config.absolute().parents, Path.cwd())
+    places = (*(folder / tail for folder in folders), *[config.parent / Path(tail).name] * beside)
+    # os.path, unlike Path, answers for names that are too long.
+    return next((place for place in places if os.path.isfile(place)), None)  # noqa: PTH113
+
+
+def preset_for(name: str) -> str | None:
+    """Meta-Llama-3.1-8B-Instruct has the shape of llama-3-8b, wherever it is kept."""
+    plain = _SAME_SHAPE.sub("", name.rstrip("/").rpartition("/")[2].lower())
+    return plain if plain in preset_names() else None
+
+
+def named_model(config: Path, name: str) -> ModelSpec:
+    """A folder on this machine, or else a preset of that name, or else the hub's config."""
+    folder = existing_path(name) or existing_path(config.parent / name)
+    try:
+        if source := folder or preset_for(name) or (is_hub_id(name) and name):
+            return load_model(source)
+    except InputError as error:
+        raise NotKnownError(f"its model cannot be loaded ({str(error).rstrip('.')})") from None
+    raise NotKnownError(f"its model {quoted(name)} is no folder on this machine")

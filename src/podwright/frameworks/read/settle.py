@@ -1,0 +1,144 @@
+"""From a file's settings and the user's flags to one value for everything that is priced."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+from podwright.base.errors import InputError
+from podwright.base.units import parse_size
+from podwright.frameworks.read.setup import Setup
+from podwright.frameworks.read.values import Setting
+from podwright.model.spec import Experts
+from podwright.training.job import MAX_BATCH
+from podwright.training.layout import DEGREES
+from podwright.training.options import Options, pins_from
+from podwright.training.tuning import SWITCHES
+
+Settings = dict[str, Setting]
+
+_UNSAID: dict[str, Any] = {
+    **dict.fromkeys(DEGREES, 1),
+    "schedule": "1f1b",
+    "sequence_parallel": False,
+}
+_OF_EXPERTS = (
+    *("ep_overlap", "expert_tp", "grouped_experts"),
+    *("fused_permute", "fused_route", "deduplicates_dispatch"),
+)
+_FLAG_FOR = {"accumulation": "batch", "replicas": "fsdp_group"}
+
+
+def settled(setup: Setup, flags: Mapping[str, Any], chips: int, origin: str) -> Settings:
+    """Flags win. Raises `InputError` with a flag for each value that stays unknown."""
+    found = _from_file(setup)
+    flags = {**flags, **pins_from(_options(flags))}
+    for name, value in flags.items():
+        old = found.get(name)
+        stated = old and old.origin == "file" and old.words
+        found[name] = Setting(name, value, "flag", f"in place of {stated}" if stated else "")
+    _drop_overruled(setup, found, flags)
+    _ask_for_unknown(found, flags, origin)
+    for name, value in _UNSAID.items():
+        found.setdefault(name, Setting(name, value, "default"))
+    for setting in _followers(found, flags):
+        found[setting.name] = setting
+    for setting in _sizes(found, chips):
+        found[setting.name] = setting
+    if "precision" in found and str(found["precision"].value).lower() == "fp32":
+        found |= {forced.name: forced for forced in setup.in_fp32 if forced.name not in flags}
+    if not any(isinstance(mixer, Experts) for mixer in found["model"].value.mixers):
+        found = {name: setting for name, setting in found.items() if name not in _OF_EXPERTS}
+    return found
+
+
+def options_of(settings: Settings) -> Options:
+    return _options({name: setting.value for name, setting in settings.items()})
+
+
+def _options(values: Mapping[str, Any]) -> Options:
+    return cast(Options, {name: values[name] for name in values.keys() & Options.__annotations__})
+
+
+def _from_file(setup: Setup) -> Settings:
+    found: Settings = {}
+    for setting in setup.settings:
+        other = found.get(setting.name)
+        if setting.name == "offload" and other and other.value and setting.value:
+            both = f"{other.value}+{setting.value}", f"{other.words}, {setting.words}"
+            setting = Setting("offload", both[0], setting.origin, both[1])
+        elif setting.name in SWITCHES and setting.origin == "unknown":
+            setting = Setting(setting.name, False, "assumed", setting.words)  # it has no flag
+        if setting.origin != "unknown" or setting.name not in ("chips", "expert_tp"):
+            found[setting.name] = setting
+    return found
+
+
+def _drop_overruled(setup: Setup, found: Settings, flags: Mapping[str, Any]) -> None:
+    """What the file says on a matter that a flag has taken over."""
+    dropped = ["batch"] * ("batch_tokens" in flags and "batch" not in flags)
+    dropped += ["replicas"] * ("fsdp_group" in flags)
+    if flags.get("zero") == 0 and "fsdp_group" not in flags:
+        dropped += ["replicas", "fsdp_group"]
+    if flags.get("pp") == 1 or flags.get("schedule") == "1f1b":
+        dropped += [name for name in ("vpp", "schedule") if name not in flags]
+    if any(found[name].value for name in found.keys() & {"batch", "batch_tokens"}):
+        # DeepSpeed works out any one of the three from the other two.
+        rounds, has_batch = found.get("accumulation"), "batch" in found and "batch" not in dropped
+        derives = setup.derives_micro_batch and found["micro_batch"].origin == "unknown"
+        fixed = rounds is not None and rounds.origin != "assumed"
+        dropped.append("micro_batch" if derives and fixed and has_batch else "accumulation")
+    for name in dropped:
+        found.pop(name, None)
+
+
+def _ask_for_unknown(found: Settings, flags: Mapping[str, Any], origin: str) -> None:
+    open_ones = {
+        _FLAG_FOR.get(name, name): setting.words
+        for name, setting in found.items()
+        if setting.origin == "unknown"
+    }
+    rounds = found.get("accumulation")
+    if "measured" in flags and rounds and rounds.origin == "assumed":
+        open_ones["batch"] = "a step's time means nothing without its batch"
+    if "schedule" in open_ones and ("vpp" in open_ones or "vpp" in flags):
+        del open_ones["schedule"], found["schedule"]  # it follows from vpp
+    if open_ones:
+        asked = "; ".join(f"--{name.replace('_', '-')} ({why})" for name, why in open_ones.items())
+        raise InputError(f"Not everything can be known from {origin}. Give {asked}.")
+
+
+def _followers(found: Settings, flags: Mapping[str, Any]) -> Iterator[Setting]:
+    if "vpp" in flags and "schedule" not in flags:
+        if found["schedule"].value in ("1f1b", "interleaved"):
+            name = "interleaved" if flags["vpp"] > 1 else "1f1b"
+            yield Setting("schedule", name, "derived", "from --vpp")
+    elif flags.get("schedule") == "interleaved" and found["vpp"].value == 1:
+        yield Setting("vpp", 2, "derived", "the least that interleaves; or give --vpp")
+    if found["tp"].value == 1 and found["sequence_parallel"].value:
+        yield Setting("sequence_parallel", False, "derived", "it has no effect at tp 1")
+
+
+def _sizes(found: Settings, chips: int) -> Iterator[Setting]:
+    """If the degrees do not divide the chips, the rules of layouts will say so."""
+    values = {name: setting.value for name, setting in found.items()}
+    dp = max(chips // (values["tp"] * values["pp"] * values["cp"]), 1)
+    if "micro_batch" not in values:
+        batch = parse_size(values["batch"], "--batch", most=MAX_BATCH, binary=True)
+        rounds = values["accumulation"]
+        size, rest = divmod(batch, dp * rounds)
+        how = f"batch {batch} / (dp {dp} × accumulation {rounds})"
+        if rest:
+            raise InputError(f"{how} is no whole micro-batch. Check --on, or give --micro-batch.")
+        yield Setting("micro_batch", size, "derived", how)
+    if "batch" not in values and "batch_tokens" not in values:
+        micro, rounds = values["micro_batch"], values["accumulation"]
+        how = f"micro-batch {micro} × accumulation {rounds} × dp {dp}"
+        yield Setting("batch", micro * rounds * dp, "derived", how)
+    if "fsdp_group" not in values:
+        copies = values.get("replicas", 1)
+        group, rest = divmod(dp * values["cp"], copies)
+        if rest and values["zero"]:
+            raise InputError(
+                f"{found['replicas'].words} does not divide dp {dp} × cp {values['cp']}. "
+                "Check --on, or give --fsdp-group."
+            )
+        yield Setting("fsdp_group", group if values["zero"] else 1, "derived", "")

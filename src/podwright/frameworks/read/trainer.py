@@ -1,0 +1,128 @@
+"""What recipes for Hugging Face's Trainer share, whichever tool reads them."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from podwright.base.errors import quoted
+from podwright.base.files import read_json
+from podwright.frameworks.read import deepspeed
+from podwright.frameworks.read.nearby import file_near, named_model
+from podwright.frameworks.read.setup import remarks, words_of
+from podwright.frameworks.read.values import Assumed, NotKnownError, Setting, Values, flattened
+from podwright.model.spec import ModelSpec
+
+_STRATEGIES = {"no_shard": 0, "shard_grad_op": 2, "hybrid_shard": 3, "full_shard": 3}
+_TARGETS = {
+    **{name: name for name in ("all", "q", "k", "v", "o", "gate", "up", "down")},
+    **{"query": "q", "key": "k", "value": "v", "qkv": "q+k+v", "out": "o"},
+}
+_HYBRID = "hybrid sharding: priced as full, unless you give a node's chips as --fsdp-group"
+
+
+class Sharding(NamedTuple):
+    settings: list[Setting]
+    words: dict[str, str]
+    unmodelled: list[str]
+    keeps_master: bool  # DeepSpeed and FSDP keep fp32 weights for the optimizer
+
+
+def model_under(values: Values, *keys: str) -> ModelSpec:
+    if not values.text(*keys):
+        raise NotKnownError(f"{keys[0]} is empty")
+    return named_model(values.path, str(values.get(*keys)).strip())
+
+
+def optimizer_named(name: str, *, fp32_state: bool) -> str | Assumed:
+    """`name` is one of the Trainer's `optim`, or of Axolotl's own."""
+    if name in ("adafactor", "muon", "sgd"):
+        return name
+    usual = "adamw" if fp32_state or "32bit" in name else "adamw-bf16"
+    plain = "adamw" in name and not re.search("galore|apollo|4bit|flash", name)
+    nearest = "adamw-8bit" if re.search("[48]bit|fp8", name) else usual
+    return nearest if plain or not name else Assumed(nearest, f"the nearest to {quoted(name)}")
+
+
+def targets_named(modules: Iterable[object]) -> str | Assumed:
+    """Modules' names, or a regular expression over them."""
+    found: dict[str, None] = {}
+    for module in map(str, modules):
+        known = [
+            _TARGETS[word] for word in re.findall("[a-z]+", module.lower()) if word in _TARGETS
+        ]
+        if not known:
+            return Assumed("all", f"{quoted(module)} is no module that is known here")
+        found |= dict.fromkeys("+".join(known).split("+"))
+    return "+".join(found)
+
+
+def listed(values: Values, key: str) -> list[object]:
+    value = values.get(key)
+    return value if isinstance(value, list) else str(value or "").replace(",", " ").split()
+
+
+def sharding(values: Values) -> Sharding:
+    """DeepSpeed if the recipe names its file, or else FSDP, or else DDP."""
+    if values.peek("deepspeed") not in ("", "false"):
+        return _under_deepspeed(values)
+    if values.peek("fsdp") in ("", "false", "[]") and not values.has("fsdp_config"):
+        return Sharding([Setting("zero", 0, "default")], {}, [], keeps_master=False)
+    settings = list(values.settings({"zero": _fsdp_stage, "offload": _fsdp_offload}))
+    is_first = values.has("fsdp") and "2" not in (
+        values.peek("fsdp_version"),
+        values.peek("fsdp_config.fsdp_version"),
+    )
+    words = words_of("fsdp-1" if is_first else "fsdp-2")
+    settings.append(Setting("fsdp", True, "file", "in place of DeepSpeed"))
+    hybrid = any(
+        "hybrid" in values.peek(key) for key in ("fsdp", *fsdp_option("sharding_strategy"))
+    )
+    return Sharding(settings, words, [_HYBRID] * hybrid, keeps_master=True)
+
+
+def fsdp_option(name: str) -> tuple[str, str]:
+    return f"fsdp_config.{name}", f"fsdp_config.fsdp_{name}"
+
+
+def _under_deepspeed(values: Values) -> Sharding:
+    name, words = str(values.content["deepspeed"]), words_of("deepspeed")
+    if values.content["deepspeed"] is True:  # a table, written in place
+        own = {k.removeprefix("deepspeed."): v for k, v in values.content.items() if "." in k}
+        config = Values(path=values.path, content=own, joint=": ")
+    elif file := file_near(values.path, name):
+        config = Values(path=file, content=flattened(read_json(file)), joint=": ")
+    else:
+        return Sharding(_from_name(name), words, [], keeps_master=True)
+    settings = list(config.settings(deepspeed.STATE | deepspeed.DEGREES))
+    return Sharding(settings, words, list(remarks(config, "deepspeed")), keeps_master=True)
+
+
+def _from_name(name: str) -> list[Setting]:
+    """Both tools ship DeepSpeed files with names like zero3_bf16.json and ds_z2_config.json."""
+    file = name.rpartition("/")[2].lower()
+    stage = re.search(r"(?:zero|stage|\bz|_z)[_-]?([0-3])", file)
+    if not stage:
+        return [Setting("zero", None, "unknown", f"its DeepSpeed file {quoted(name)} is not here")]
+    why = f"from the name of {quoted(name)}, which is not here"
+    settings = [Setting("zero", int(stage[1]), "assumed", why)]
+    if "offload" in file:
+        parts = ["optimizer"] * ("offload_params" not in file) + ["parameters"] * (stage[1] == "3")
+        settings.append(Setting("offload", "+".join(parts) or "none", "assumed", why))
+    return settings
+
+
+def _fsdp_stage(values: Values) -> int:
+    keys = (*fsdp_option("sharding_strategy"), *fsdp_option("reshard_after_forward"))
+    text = values.text(*keys) or values.text("fsdp")
+    named = next((stage for name, stage in _STRATEGIES.items() if name in text), 3)
+    if not values.consulted:
+        values.get("fsdp_version", "fsdp_config")
+    return 2 if text == "false" or text.endswith("zero2") else named
+
+
+def _fsdp_offload(values: Values) -> str | None:
+    """FSDP steps the optimizer where the parameters are."""
+    offloads = values.on(*fsdp_option("offload_params")) or "offload" in values.peek("fsdp")
+    if not offloads:
+        return None
+    return "optimizer+parameters" if _fsdp_stage(values) == 3 else "optimizer"
