@@ -16,6 +16,7 @@ from podwright.evidence.pool import Pool, Predictions, pool_runs
 from podwright.evidence.ranges import coverage
 from podwright.evidence.runs import packaged_runs
 from podwright.evidence.scores import Measured, by_source, measured, regret
+from podwright.profile.constants import packaged_constants
 from podwright.profile.profile import Profile, default_profile, with_values
 from podwright.report.validation import SCORE_NAMES, percent
 
@@ -31,7 +32,7 @@ def main() -> None:
     pool, _ = pool_runs(packaged_runs().runs, profile)
     truth = measured(pool.runs)
     unseen = predict_left_out(pool, truth, "source")
-    fitted = [c for c in profile.training.values() if c.origin == "fitted"]
+    fitted = [c for c in packaged_constants("training").values() if c.origin == "fitted"]
     regrets = sorted(regret(truth.step_time_s[r], unseen.step_time_s[r]) for r in truth.sweeps)
     page = Template((HERE / "accuracy_page.md").read_text("utf-8")).substitute(
         runs=len(pool.runs),
@@ -69,6 +70,7 @@ def score_table() -> str:
     rows = [
         [name, *(percent(scores.get(key)) for scores in columns.values())]
         for key, name in SCORE_NAMES.items()
+        if summary[key] is not None
     ]
     return table(["", *columns], rows)
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from podwright.api.comparison import Comparison, compare
     from podwright.api.cost_options import CostOptions
     from podwright.api.estimate import Estimate
+    from podwright.api.export import Export, export
     from podwright.api.generation import generate
     from podwright.api.goodput import Goodput, pod_goodput
     from podwright.api.hardware import ChipSummary, chips
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from podwright.api.wiring import Wiring, pod_wire
     from podwright.base.errors import InputError, NoPlanError, PodwrightError, RunError
     from podwright.evidence.nearby import MeasuredRun
+    from podwright.report.pages.write import write_csv, write_report
     from podwright.training.layout import Layout
     from podwright.training.options import Options
 
@@ -56,6 +58,7 @@ __all__ = [
     "Comparison",
     "CostOptions",
     "Estimate",
+    "Export",
     "Generated",
     "Goodput",
     "InputError",
@@ -94,6 +97,7 @@ __all__ = [
     "describe_model",
     "estimate",
     "estimate_recommender",
+    "export",
     "fit_scaling_law",
     "generate",
     "plan",
@@ -109,6 +113,8 @@ __all__ = [
     "systolic",
     "train",
     "validate",
+    "write_csv",
+    "write_report",
 ]
 
 # Loaded on first use, so that `podwright --help` does not wait for NumPy.
@@ -151,6 +157,8 @@ _MODULES = {
     "api.attention": ("attention_weights",),
     "api.attention_result": ("AttentionWeights",),
     "api.answers": ("Generated",),
+    "api.export": ("Export", "export"),
+    "report.pages.write": ("write_csv", "write_report"),
     "evidence.nearby": ("MeasuredRun",),
     "base.errors": ("InputError", "NoPlanError", "PodwrightError", "RunError"),
     "training.layout": ("Layout",),

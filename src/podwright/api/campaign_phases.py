@@ -97,6 +97,8 @@ def named(phase: AskedPhase) -> Iterator[None]:
     except (InputError, NoPlanError) as error:
         if phase.name:
             error.args = (f"Phase {phase.name}: {error}",)
+            if isinstance(error, NoPlanError):
+                error.lines = (f"Phase {phase.name}: {error.lines[0]}", *error.lines[1:])
         raise
 
 

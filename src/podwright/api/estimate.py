@@ -144,7 +144,7 @@ def estimates(
         # However wide the range, no step beats the chips' peak rate.
         fast, slow = max(trust.step_time[0], min(mfu, 1)), trust.step_time[1]
         memory_range = peak_gib * trust.memory[0], peak_gib * trust.memory[1]
-        node_chips = min(job.cluster.chips, job.cluster.chips_per_node)
+        fit = fit_of(peak_gib, memory_range[1], job.capacity_bytes / GIB)
         estimate = Estimate(
             model=job.model.name,
             parameters=counts[0],
@@ -180,14 +180,14 @@ def estimates(
             mfu_range=(mfu / slow, mfu / fast),
             time_s=parts.time_s,
             overlapped_s=parts.overlapped_s,
-            fits=parts.peak_bytes <= job.capacity_bytes,
-            fit=fit_of(peak_gib, memory_range[1], job.capacity_bytes / GIB),
+            fits=parts.fits(job),
+            fit=fit if parts.fits(job) else "over",
             peak_memory_gib=peak_gib,
             peak_memory_gib_range=memory_range,
             capacity_gib=job.capacity_bytes / GIB,
             memory_gib={name: size / GIB for name, size in parts.memory_bytes.items()},
             fullest_pipeline_rank=parts.fullest_pipeline_rank,
-            host_memory_gib=parts.host_bytes * node_chips / GIB,
+            host_memory_gib=parts.host_bytes * job.node_chips / GIB,
             host_capacity_gib=job.host_memory_gib,
             tokens=tokens,
             compute_days=days,

@@ -6,6 +6,7 @@ import numpy as np
 
 from podwright.base.units import GIB
 from podwright.evidence.gaps import unmeasured_kind
+from podwright.model.adapters import PLAIN_EXPERTS, joined_projections
 from podwright.model.inputs import length_notes
 from podwright.model.spec import LinearAttention, StateSpace
 from podwright.network.collectives import collective_s
@@ -13,6 +14,7 @@ from podwright.network.groups import group_at
 from podwright.profile.profile import Calibration
 from podwright.profile.releases import GENERIC
 from podwright.profile.stack import stack_of_year
+from podwright.training.job import Job
 from podwright.training.layout import Layouts
 from podwright.training.pricing import Pricer, constant_keys
 from podwright.training.space import launch_faults
@@ -45,18 +47,18 @@ def notes_on(pricer: Pricer, row: Layouts, site: Calibration | None) -> Iterator
             yield "--tp-overlap matters only with tp and sequence parallelism."
     if layout.sequence_parallel and layout.tp == 1:
         yield "Sequence parallelism has no effect at tp 1."
-    if layout.zero and layout.fsdp_group == 1 and not job.experts:
-        yield f"zero {layout.zero} has no effect: there is one rank to shard over."
+    if layout.zero and layout.fsdp_group == 1 and not (job.experts or job.offload):
+        effect = "only adds DeepSpeed's costs" if job.stack.deepspeed_zero else "has no effect"
+        yield f"zero {layout.zero} {effect}: there is one rank to shard over."
     if layout.zero > 1 and layout.pp > 1 and job.stack.always_fsdp:
         yield f"In a pipeline, zero {layout.zero} gathers and reduces once a step, as zero 1 does."
     elif layout.zero == 3 and layout.pp > 1:
         yield "In a pipeline, zero 3 keeps a stage's weights gathered for the whole step."
-    if job.offload:
-        yield (
-            f"The host link is taken as {cluster.chip.host_gb_per_s:g} GB/s a chip. "
-            "Check that a node has the memory for what is offloaded."
-        )
-    if cluster.chip.fabric == "pcie" and cluster.fast_domain > 2:
+    yield from _offload_notes(job)
+    yield from _lora_notes(job)
+    if job.optimizer == "adamw-bf16" and job.stack.deepspeed_zero and layout.zero:
+        yield "DeepSpeed steps fp32 master weights, so its moments are fp32 even with adamw-bf16."
+    if cluster.chip.fabric == "pcie" and min(cluster.fast_domain, cluster.chips) > 1:
         yield (
             f"PCIe hosts differ severalfold. This takes an all-gather over {cluster.fast_domain} "
             f"cards at {_gather_gb_per_s(pricer):.2g} GB/s; scale fabric_gb_per_s in a cluster "
@@ -65,6 +67,39 @@ def notes_on(pricer: Pricer, row: Layouts, site: Calibration | None) -> Iterator
     if site and not site.covers(*constant_keys(job)):
         scopes = ", ".join(site.scopes)
         yield f"The profile is for {scopes}, and changes nothing for {cluster.chip.key}."
+
+
+def _offload_notes(job: Job) -> Iterator[str]:
+    if job.offload:
+        check = " Give --host-memory to check that a node holds it." * (not job.host_memory_gib)
+        yield f"The host link is taken as {job.cluster.chip.host_gb_per_s:g} GB/s a chip.{check}"
+    elif job.host_memory_gib:
+        yield "Nothing is offloaded, so --host-memory has no effect."
+    if (
+        job.steps_on_host
+        and job.stack.deepspeed_zero
+        and job.optimizer not in ("adamw", "adamw-bf16")
+    ):
+        yield (
+            f"This keeps {job.optimizer} on the host. DeepSpeed insists on its own fp32 AdamW "
+            "there unless zero_force_ds_cpu_optimizer is false; price that as adamw."
+        )
+
+
+def _lora_notes(job: Job) -> Iterator[str]:
+    if not job.lora:
+        return
+    family = job.model.family
+    for joined in joined_projections(job.model):
+        if len(set(map(job.lora.adapts, joined))) > 1:
+            yield f"{family} holds {', '.join(joined)} as one module, with one adapter."
+    if job.experts and family in PLAIN_EXPERTS:
+        yield f"PEFT finds no modules in {family}'s routed experts, so they get no adapters."
+    if job.experts and job.lora.is_quantized and job.stack.plain_loop and job.stack.grouped_experts:
+        yield (
+            "The experts are taken as quantized too. bitsandbytes alone leaves the joined experts "
+            "of transformers 5 in 16 bits: check that your tool reaches them."
+        )
 
 
 def _gather_gb_per_s(pricer: Pricer) -> float:

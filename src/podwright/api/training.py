@@ -9,24 +9,20 @@ import numpy as np
 
 from podwright.api.estimate import Estimate, estimates
 from podwright.api.local import local_machine, setting_on
+from podwright.api.no_fit import no_plans, nothing_fits
 from podwright.api.plan_file import SavedPlan, read_plan
 from podwright.base.errors import InputError, NoPlanError
 from podwright.base.files import Source
-from podwright.base.units import GIB, parse_share, parse_size
+from podwright.base.units import parse_share, parse_size
 from podwright.evidence.machine import local_options, machine_profile
 from podwright.hardware.cluster import Cluster
 from podwright.hardware.load import is_local, load_cluster, local_ranks
-from podwright.model.inputs import ways_to_shrink
 from podwright.model.load import load_model
 from podwright.model.spec import ModelSpec
 from podwright.profile.profile import Calibration, Profile, load_profile, profile_with
-from podwright.training.advice import largest_memory_part
-from podwright.training.breakdown import break_down
 from podwright.training.job import Job
-from podwright.training.layout import Pins
 from podwright.training.options import Options, given, job_from, pins_from, tokens_from
 from podwright.training.search import Priced, complete, price_space, shortlist
-from podwright.training.sizing import MOST_CHIPS, fewest_chips
 from podwright.training.space import NoLayoutError
 
 MAX_PLANS = 100
@@ -81,7 +77,7 @@ def plan(
     except NoLayoutError as error:
         if pins:
             raise
-        details = _no_plans(0, time.perf_counter() - start_s)
+        details = no_plans(0, time.perf_counter() - start_s)
         raise NoPlanError(
             f"No layout that {job.stack} can launch shares a batch of {job.batch:,} among "
             f"{job.cluster.chips:,} chips. Change the batch or the chips. "
@@ -90,7 +86,7 @@ def plan(
         ) from None
     fitting = priced.fitting(margin)
     if not len(fitting):
-        raise _nothing_fits(job, priced, pins, constants, margin, time.perf_counter() - start_s)
+        raise nothing_fits(priced, pins, constants, margin, time.perf_counter() - start_s)
     rows = priced.layouts.take(np.array(shortlist(priced, fitting, count)))
     search_s = time.perf_counter() - start_s
     return Search(
@@ -165,36 +161,3 @@ def _saved_setting(saved: SavedPlan, site: Calibration | None) -> tuple[Cluster,
 def job_on(model: ModelSpec, cluster: Cluster, options: Options, profile: Profile) -> Job:
     usual = local_options(cluster) if profile.machine else Options()
     return job_from(model, cluster, usual | options)
-
-
-def _no_plans(evaluated: int, search_s: float) -> dict[str, object]:
-    return {"plans": [], "layouts_evaluated": evaluated, "search_s": search_s}
-
-
-def _nothing_fits(
-    job: Job, priced: Priced, pins: Pins, profile: Profile, margin: float, search_s: float
-) -> NoPlanError:
-    (smallest,) = break_down(priced.pricer, priced.layouts.take(np.array([priced.smallest()])))
-    message = (
-        f"No layout fits on {job.cluster}. The smallest of {len(priced.layouts):,} needs "
-        f"{smallest.peak_bytes / GIB:,.1f} GiB a chip, and {job.capacity_bytes / GIB:.1f} GiB less "
-        f"the {margin * 100:g}% margin leaves {job.capacity_bytes * (1 - margin) / GIB:.1f}. Its "
-        f"largest part is {largest_memory_part(smallest)}."
-    )
-    if smallest.peak_bytes <= job.capacity_bytes:
-        message += " It would fit with --memory-margin 0."
-    # More ranks on one machine bring it no more memory.
-    chips = None if profile.machine else fewest_chips(job, pins, profile, margin)
-    shrink = ways_to_shrink(job.model)
-    if profile.machine:
-        message += f" {shrink.capitalize()}, choose a smaller model, or plan --on a larger cluster."
-    elif chips is None:
-        pinned = "free a pinned flag, " if pins else ""
-        message += (
-            f" No count tried, up to {MOST_CHIPS:,} chips, will do: {pinned}raise the batch so "
-            f"that more chips can share it, {shrink}, or choose another stack or chip."
-        )
-    else:
-        message += f" The fewest chips found to fit are {chips}x{job.cluster.chip.key}."
-    details = _no_plans(len(priced.layouts), search_s) | {"fewest_chips": chips}
-    return NoPlanError(message, details)

@@ -19,10 +19,10 @@ class NoPlanError(PodwrightError):
     """The question makes sense, but the search found no answer."""
 
     def __init__(
-        self, message: str, details: dict[str, object] | None = None, cures: Sequence[str] = ()
+        self, message: str, details: dict[str, object] | None = None, lines: Sequence[str] = ()
     ) -> None:
         super().__init__(message)
-        self.cures = tuple(cures)  # lines to show under the message
+        self.lines = tuple(lines) or (message,)  # the same at length, for a screen
         self.details = details or {}  # what `--json` prints
 
 

@@ -2,9 +2,11 @@
 
 import atexit
 import gc
+import inspect
 import io
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -15,11 +17,14 @@ from podwright.cli import (
     campaign,
     codesign,
     costing,
+    diagnosis,
+    export,
     generation,
     goodput,
     lookup,
     recommender,
     roofline,
+    run_history,
     running,
     scaling,
     serving,
@@ -34,41 +39,53 @@ from podwright.cli import (
 app = typer.Typer(
     help="Plan, price and run Transformer training and serving on GPU and TPU pods.",
     no_args_is_help=True,
+    rich_markup_mode="rich",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(training.plan)
-app.command()(training.estimate)
-app.command()(campaign.campaign)
-app.command()(campaign.compare)
-app.command()(serving.serving)
-app.command()(running.train)
-app.command()(generation.generate)
-app.command()(validation.validate)
-app.command()(validation.calibrate)
-app.command()(architectures.architectures)
-app.command()(codesign.codesign)
-app.command()(recommender.recommender)
-app.command()(roofline.roofline)
-app.command()(systolic.systolic)
-app.command()(attention.attention)
-app.command()(lookup.model)
-app.command()(lookup.hardware)
-app.command()(costing.prices)
-
-scale = typer.Typer(help="Scaling laws: spend a budget, or fit your runs.", no_args_is_help=True)
-scale.command()(scaling.budget)
-scale.command()(scaling.fit)
-app.add_typer(scale, name="scale")
-
-pod = typer.Typer(
-    help="A TPU pod: its slices, optical switches and failures.", no_args_is_help=True
+command: Callable[..., None]
+scale = typer.Typer(
+    help="Scaling laws: spend a budget, or fit your runs.\n\npodwright scale budget --flops 1e23",
+    no_args_is_help=True,
 )
-pod.command()(topology.topology)
-pod.command()(wiring.wire)
-pod.command()(goodput.goodput)
-pod.command()(simulation.simulate)
-app.add_typer(pod, name="pod")
+for command in (scaling.budget, scaling.fit):
+    scale.command()(command)
+pod = typer.Typer(
+    help="A TPU pod: its slices, optical switches and failures.\n\n"
+    "podwright pod topology 4x4x8 --twisted",
+    no_args_is_help=True,
+)
+for command in (topology.topology, wiring.wire, goodput.goodput, simulation.simulate):
+    pod.command()(command)
+
+
+def _summary(docstring: str | None) -> str:
+    """Its first sentence and its first example, which \\b keeps on lines of their own."""
+    text, _, example = inspect.cleandoc(docstring or "").partition("\n\npodwright ")
+    sentence = " ".join(text.split()).partition(". ")[0].rstrip(".")
+    return f"\b\n{sentence}.\n[dim]podwright {example.splitlines()[0]}[/dim]"
+
+
+_PANELS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Plan a run": (training.plan, training.estimate, diagnosis.diagnose, export.export),
+    "Price it": (campaign.campaign, campaign.compare, serving.serving),
+    "Train": (running.train, generation.generate, run_history.report),
+    "Check the answers": (validation.validate, validation.calibrate),
+    "Look up": (lookup.model, lookup.hardware, costing.prices),
+    "Study": (
+        recommender.recommender,
+        codesign.codesign,
+        roofline.roofline,
+        systolic.systolic,
+        architectures.architectures,
+        attention.attention,
+    ),
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel, short_help=_summary(command.__doc__))(command)
+for name, group, panel in (("scale", scale, "Price it"), ("pod", pod, "Study")):
+    app.add_typer(group, name=name, rich_help_panel=panel, short_help=_summary(group.info.help))
 
 
 def _print_version(wanted: bool) -> None:

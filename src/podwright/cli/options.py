@@ -99,6 +99,9 @@ ImageSize = Annotated[
 _ENGINE_HELP = {
     "precision": "bf16 (the default on GPUs) or fp32 (on CPUs).",
     "offload": "Only none: offloading is planned, but not run.",
+    "optimizer": "Only adamw.",
+    "loss": "Only chunked.",
+    "base_precision": "Quantized bases are planned, but not run.",
     "stack": "Only podwright.",
     "compile": "Whether torch.compile fuses each block; by default on GPUs.",
     "recompute": "none, selective or full.",

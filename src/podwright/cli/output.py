@@ -25,10 +25,11 @@ def reported_errors(as_json: bool, *, speaks: bool = True) -> Iterator[None]:
     except (PodwrightError, Interrupted) as error:
         if isinstance(error, NoPlanError) and as_json:
             print_json(error.details)
-        if speaks or isinstance(error, RankError):
-            tell(str(error) if isinstance(error, NoPlanError | Interrupted) else f"Error: {error}")
-        for line in error.cures if isinstance(error, NoPlanError) else ():
-            tell(line)
+        if isinstance(error, NoPlanError):
+            for line in error.lines:
+                tell(line)
+        elif speaks or isinstance(error, RankError):
+            tell(str(error) if isinstance(error, Interrupted) else f"Error: {error}")
         raise typer.Exit(_status(error)) from None
 
 

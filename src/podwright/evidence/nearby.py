@@ -18,7 +18,12 @@ T = TypeVar("T")
 
 _SCALE_SLACK = 2  # a size within this factor of the measured ones counts as inside
 _ENOUGH_RUNS = 3
-_GROUP_WORDS = {"dense_gpu": "dense GPU", "moe_gpu": "MoE GPU", "tpu": "TPU", FINETUNING: "fine-tuning"}
+_GROUP_WORDS = {
+    "dense_gpu": "dense GPU",
+    "moe_gpu": "MoE GPU",
+    "tpu": "TPU",
+    FINETUNING: "fine-tuning",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,10 +135,14 @@ def gaps(
         yield Gap("with a whole model stepped by the host's CPUs", far=True)
     if all(run.precision != job.precision for run, _ in index):
         yield Gap(f"in {job.precision}")
-    if layout.pp > 1 and all(row.schedule != layout.schedule for _, row in _same_kind(index, group)):
+    if layout.pp > 1 and all(
+        row.schedule != layout.schedule for _, row in _same_kind(index, group)
+    ):
         yield Gap(f"with the {layout.schedule} schedule")
     for part in job.offload:
-        if not (part == "optimizer" and job.steps_on_host) and all(part not in row.offload for _, row in _same_kind(index, group)):
+        if not (part == "optimizer" and job.steps_on_host) and all(
+            part not in row.offload for _, row in _same_kind(index, group)
+        ):
             yield Gap(f"with {part} offloaded on such chips")
     sharded = sum(row.zero >= 2 for _, row in peers)
     if layout.zero >= 2 and sharded < _ENOUGH_RUNS:

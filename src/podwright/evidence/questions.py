@@ -101,7 +101,10 @@ class QuestionReader:
             | {name: row.switch(name) for name in _SWITCHES}
             | {name: row.text(name) for name in (*_WORDS, *_FINETUNING)}
         )
-        if cells["lora_rank"] is None and str(cells["base_precision"]).lower() not in QUANTIZED_BITS:
+        if (
+            cells["lora_rank"] is None
+            and str(cells["base_precision"]).lower() not in QUANTIZED_BITS
+        ):
             del cells["base_precision"]  # it repeats the run's precision
         options = Options(seq_len=None if fixed_length(model) else 1, batch=1, stack=GENERIC)
         if machine:

@@ -84,6 +84,19 @@ def _question(estimate: Estimate) -> Iterator[tuple[str, str]]:
     own = f" · calibrated on {estimate.calibrated_on_runs} runs" * bool(estimate.calibrated_on_runs)
     yield "On", f"{estimate.cluster}{network} · {estimate.stack} · {estimate.precision}{own}"
     yield "Step", f"{estimate.inputs} = {estimate.step_tokens:,} tokens"
+    if estimate.lora_rank or estimate.optimizer != "adamw" or estimate.offload:
+        yield "Trains", trained_in_words(estimate)
+
+
+def trained_in_words(estimate: Estimate) -> str:
+    what = "all weights"
+    if estimate.lora_rank:
+        what = (
+            f"LoRA of rank {estimate.lora_rank} on {'+'.join(estimate.lora_targets)}, "
+            f"{count(estimate.trainable_parameters)} parameters, over {estimate.base_precision}"
+        )
+    offload = f" · offloads {'+'.join(estimate.offload)}" * bool(estimate.offload)
+    return f"{what} · {estimate.optimizer} · {estimate.loss} loss{offload}"
 
 
 def _answer(estimate: Estimate, label: str) -> Iterator[tuple[str, Text | str]]:
@@ -123,7 +136,8 @@ def _answer(estimate: Estimate, label: str) -> Iterator[tuple[str, Text | str]]:
         whole = estimate.expert_tp == 1
         follows += ", whole experts" if whole else f", experts split {estimate.expert_tp} ways"
     if estimate.host_memory_gib:
-        follows += f", {estimate.host_memory_gib:,.0f} GiB offloaded to each node's memory"
+        has = f"{estimate.host_capacity_gib:,g} GiB" if estimate.host_capacity_gib else "memory"
+        follows += f", {digits(estimate.host_memory_gib)} GiB offloaded to each node's {has}"
     if len(set(estimate.layers_per_stage)) > 1:
         runs = [(layers, len(list(same))) for layers, same in groupby(estimate.layers_per_stage)]
         cuts = ", ".join(f"{layers}" + f" (×{times})" * (times > 1) for layers, times in runs)

@@ -45,6 +45,7 @@ _OTHERWISE = {
     "recompute": "more memory on each chip",
     "pipeline_bubble": "more memory on each chip, for a shorter pipeline,",
     "pipeline_transfers": "faster links between the chips",
+    "optimizer": "a larger batch",
     "overhead": "a larger batch",
     "stragglers": "fewer, faster chips",
 }
@@ -58,6 +59,8 @@ class Cure(NamedTuple):
 
 
 def bottleneck(job: Job, layout: Layout, parts: Breakdown, profile: Profile) -> str:
+    if overflow := host_overflow(job, parts):
+        return f"{overflow}; offload less, or give the nodes more memory."
     if parts.peak_bytes > job.capacity_bytes:
         return _too_big(job, layout, parts, profile)
     loss = max(_CAUSES, key=lambda name: parts.time_s[name])
@@ -65,6 +68,8 @@ def bottleneck(job: Job, layout: Layout, parts: Breakdown, profile: Profile) -> 
     if share < _NOTABLE_LOSS:
         loss, share = "", (parts.time_s["matmuls"] + parts.time_s["attention"]) / parts.step_s
     cause = f"{_CAUSES[loss]} takes" if loss else "Compute is the limit: matmuls and attention take"
+    if loss == "optimizer" and job.steps_on_host:
+        cause = "The optimizer's step on the host's CPUs takes"
     tokens_per_s = job.tokens / parts.step_s
     gains = {
         cure.words: _tokens_per_s(cure, profile) / tokens_per_s - 1
@@ -82,6 +87,15 @@ def largest_memory_part(parts: Breakdown) -> str:
     return f"{_MEMORY_NAMES.get(part, part)} at {parts.memory_bytes[part] / GIB:,.1f} GiB"
 
 
+def host_overflow(job: Job, parts: Breakdown) -> str | None:
+    if parts.host_bytes <= job.host_capacity_bytes:
+        return None
+    return (
+        f"What is offloaded takes {parts.host_bytes * job.node_chips / GIB:,.0f} GiB of each "
+        f"node's {job.host_memory_gib:,g}"
+    )
+
+
 def _cures(loss: str, job: Job, layout: Layout) -> Iterator[Cure]:
     stack, cluster, pins = job.stack, job.cluster, layout.pins()
     if loss in ("elementwise", "launches") and stack.gains_by_compiling:
@@ -94,6 +108,9 @@ def _cures(loss: str, job: Job, layout: Layout) -> Iterator[Cure]:
         yield Cure("--tp-overlap", replace(job, stack=overlapped), pins)
     if loss == "expert_parallel" and stack.name == "megatron":
         yield Cure("--stack nemo", replace(job, stack=stack_of_year("nemo", stack.year)), pins)
+    if loss == "recompute" and not stack.chunks_loss:
+        chunked = replace(job, stack=replace(stack, chunks_loss=True))
+        yield Cure("--loss chunked --recompute none", chunked, {**pins, "recompute": "none"})
     if loss == "recompute":
         for policy in ("none", "selective"):
             yield Cure(f"--recompute {policy}", job, {**pins, "recompute": policy})
@@ -138,4 +155,4 @@ def _too_big(job: Job, layout: Layout, parts: Breakdown, profile: Profile) -> st
             changes = " ".join(row.row(0).flags(differing_from=layout))
             stack = f", which {job.stack} cannot launch" if launch_faults(job, row) else ""
             return f"{cause}; it fits with {changes}{stack}, at {step_s:.3g} s a step."
-    return f"{cause}; it needs other degrees or more chips, which `podwright plan` finds."
+    return f"{cause}; `podwright plan` finds the degrees, changes or chips with which it fits."

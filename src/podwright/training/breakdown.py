@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from podwright.base.columns import Floats
+from podwright.training.job import Job
 from podwright.training.layout import Layouts
 from podwright.training.memory import Memory, price_memory
 from podwright.training.pricing import Pricer
@@ -20,6 +21,9 @@ class Breakdown:
     memory_bytes: dict[str, float]  # adds up to the peak
     fullest_pipeline_rank: int
     host_bytes: float  # offloaded from one chip
+
+    def fits(self, job: Job) -> bool:
+        return self.peak_bytes <= job.capacity_bytes and self.host_bytes <= job.host_capacity_bytes
 
 
 def break_down(pricer: Pricer, rows: Layouts) -> list[Breakdown]:

@@ -5,10 +5,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from podwright.model.adapters import Lora
+from podwright.profile.stack import Optimizer
 from podwright.training.job import Job, Offload
 from podwright.training.optimizers import MOMENT_BYTES
 
+KNOBS = ("loss", "optimizer", "offload", "lora")
 _USUAL_RANK = 16
+_LEANER: dict[Optimizer, str] = {
+    "adamw-8bit": "the optimizer's state is rounded to 8 bits",
+    "adafactor": "another update rule, with its own learning rate",
+}
 
 
 class Change(NamedTuple):
@@ -43,11 +49,7 @@ def memory_savers(job: Job) -> Iterator[Change]:
 def _leaner_optimizers(job: Job) -> Iterator[Change]:
     if job.lora:  # the adapters' state is too small to matter
         return
-    for name, learning in (
-        ("adamw-8bit", "the moments are rounded to 8 bits"),
-        ("adafactor", "another update rule, with its own learning rate"),
-    ):
-        optimizer = next(known for known in MOMENT_BYTES if known == name)
+    for optimizer, learning in _LEANER.items():
         if MOMENT_BYTES[optimizer] < MOMENT_BYTES[job.optimizer]:
             leaner = replace(job, optimizer=optimizer)
             yield Change("optimizer", {"optimizer": optimizer}, leaner, learning)
