@@ -164,7 +164,7 @@ def count(job, layout):
     shards = sum(each.gradient.nbytes for each in split.held)
     found |= Counter(
         flops=census.flops,
-        weights=weights,
+        weights=weights + sum(each.weight.nbytes for each in split.frozen),
         gradients=shards + census.reduced_bytes * (layout.pp == 1),
         optimizer=sum(piece.values.nbytes for piece in optimizer.state(own=False)) - weights,
         messages=census.message_bytes,

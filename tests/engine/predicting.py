@@ -7,7 +7,7 @@ from unittest.mock import patch
 import numpy as np
 
 from podwright.profile.profile import default_profile
-from podwright.training import charges, stages, state_work, work
+from podwright.training import adapter_charges, charges, stages, state_work, work
 from podwright.training.memory import price_memory
 from podwright.training.plain_pipeline import message_buffers
 from podwright.training.search import launchable
@@ -53,7 +53,7 @@ def predicted(job, layout, pipeline_rank):
 
 def _neutral(constants):
     """Nothing is slowed, hidden, added or reserved."""
-    factors = ("_sustained", "_slowdown", "_efficiency", "_w_per_tflops")
+    factors = ("_sustained", "_slowdown", "_efficiency", "_w_per_tflops", "host_step_gb_per_s")
     names = (field.name for field in fields(constants))
     return replace(constants, **{name: float(name.endswith(factors)) for name in names})
 
@@ -69,6 +69,9 @@ def _counters(pipeline_rank):
             return replace(op, keys_per_query=op.key_len).flops * (1 + backward)
         return attention_flops(op.flops, backward=backward)
 
+    def stream(device, moved_bytes, kernels=1):
+        return 0 * moved_bytes
+
     def collective(kind, size_bytes, group, copies=1):
         return wire_bytes(kind, size_bytes, group.links.ranks)
 
@@ -77,9 +80,9 @@ def _counters(pipeline_rank):
             return [column[[pipeline_rank]] for column in extreme_ranks(*how)]
 
     return (
-        (charges, "matmul_s", matmul),
+        *((module, "matmul_s", matmul) for module in (charges, adapter_charges)),
         (charges, "attention_s", attention),
-        (charges, "stream_s", lambda device, moved_bytes, kernels=1: 0 * moved_bytes),
+        *((module, "stream_s", stream) for module in (charges, adapter_charges)),
         (charges, "collective_s", collective),
         (state_work, "collective_s", collective),
         (work, "send_s", lambda size_bytes, group: size_bytes * group.talks),

@@ -1,9 +1,14 @@
+import peft
 import pytest
 import torch
 import transformers
 from PIL import Image
 
 from podwright.api.generation import generate
+from podwright.api.pretrained import open_adapted
+from podwright.api.running import train
+from podwright.engine.generation import load_transformer
+from tests.engine.chatting import turns, write_chats
 from tests.engine.twins import our_model
 
 pytestmark = pytest.mark.slow
@@ -49,6 +54,31 @@ def test_greedy_text(published, prompt):
     new = theirs.generate(**inputs, max_new_tokens=40, do_sample=False)[0, len(inputs[0]) :]
     expected = tokenizer.decode(new, skip_special_tokens=True)
     assert "".join(generate(name, prompt, max_tokens=40)) == expected
+
+
+def test_an_adapter_gives_pefts_logits_and_merges(published, tmp_path):
+    name, _, tokenizer = published
+    if tokenizer.chat_template:
+        data = write_chats(tmp_path / "chats.jsonl", [turns("Who won?", TEXT), turns("Hi", "Arr")])
+    else:
+        (data := tmp_path / "book.txt").write_text(LONG)
+    sizes = {"steps": 2, "seq_len": 64, "batch": 1, "validation": 0}
+    run = train(name, data=data, out=tmp_path / "run", lora=8, lr=1e-3, merge=True, **sizes)
+    load, ids = (
+        transformers.AutoModelForCausalLM.from_pretrained,
+        tokenizer(LONG, return_tensors="pt").input_ids,
+    )
+    origin, base, adapter = open_adapted(run.adapter)
+    with torch.no_grad():
+        before = (theirs := load(name, dtype=torch.float32))(ids).logits
+        expected = (theirs := peft.PeftModel.from_pretrained(theirs, run.adapter))(ids).logits
+        apart = (load_transformer(origin.model, base, adapter)(ids) - expected).abs().max().item()
+        merged = load(run.out)(ids).logits
+        rounding = (merged - expected).abs().max().item()
+        merges_apart = (merged - theirs.merge_and_unload()(ids).logits).abs().max().item()
+    print(f"{name}: {apart=:.1e} {merges_apart=:.1e} {rounding=:.1e}")
+    assert (expected - before).abs().max() > 1
+    assert max(apart, merges_apart) < 1e-4
 
 
 def test_bert():

@@ -138,6 +138,11 @@ def test_it_answers_through_its_template(home, run):
         assert "".join(answer) == tokenizer.decode(new, skip_special_tokens=True)
 
 
+def test_a_system_message_needs_the_template(run):
+    with pytest.raises(podwright.InputError, match="Leave --no-chat out"):
+        podwright.generate(run[0], "pod", system="Hm.", chat=False)
+
+
 def rewound(out, copy):
     shutil.copytree(out, copy)
     shutil.rmtree(copy / "checkpoints" / f"step-{STEPS:08d}")

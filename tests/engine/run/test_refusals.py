@@ -102,6 +102,14 @@ def test_bad_options(train, tmp_path, changes, words):
     assert not (tmp_path / "run").exists()
 
 
+def test_auto_chooses_only_what_runs_with_lora(train):
+    """Four ranks cannot share two sequences, so without LoRA they split the model."""
+    with pytest.raises(podwright.PodwrightError, match="lora"):
+        train(auto=True, ranks=4, batch=2, lora=4)
+    layout = order_of(train, auto=True, ranks=4, lora=4).layout
+    assert layout.dp == 4
+
+
 @pytest.fixture
 def of_family(train, tmp_path):
     def given(model, **changes):

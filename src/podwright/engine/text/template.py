@@ -50,14 +50,14 @@ def chat_template(tokenizer: "Tokenizer") -> Iterator["ChatTemplate"]:
     command = [sys.executable, "-P", "-m", "podwright.engine.text.sandbox", str(MOST_RENDERING_S)]
     # In a session of its own, so that Ctrl-C comes here alone.
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with (
-        suppress(BrokenPipeError),
-        subprocess.Popen(command, start_new_session=True, **pipes) as box,
-    ):
+    with subprocess.Popen(command, start_new_session=True, **pipes) as box:
+        assert box.stdin
         try:
             yield ChatTemplate(tokenizer, source, box)
         finally:
             box.kill()
+            with suppress(BrokenPipeError):  # for what it never read
+                box.stdin.close()
 
 
 def template_source(tokenizer: "Tokenizer") -> str:
