@@ -1,13 +1,14 @@
 """Where the figures behind an answer come from, for a report to cite."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from podwright.base.files import packaged_toml
 from podwright.economics.figure import packaged
 from podwright.economics.footprint import Footprint
 from podwright.evidence.tables import packaged_rows
+from podwright.hardware.catalog import chip_entry, chip_key
 
 _ADDRESS = re.compile(r"(?:,? (?:as (?:in|quoted at|copied at) )?)?(https?://[^\s,]+)")
 
@@ -30,11 +31,17 @@ def pod_defaults() -> Iterator[Reference]:
     return _defaults("podwright.pod", "operation.toml", names)
 
 
-def slice_measurements(sources: Collection[str | None]) -> Iterator[Reference]:
-    """The published all-to-alls of these sources."""
-    for entry in packaged_toml("podwright.network", "published.toml").values():
-        if entry["source"] in sources:
-            yield Reference(f"{entry['source']}: {entry['meaning']}", entry["url"])
+def slice_measurements(*figures: str) -> Iterator[Reference]:
+    table = packaged_toml("podwright.network", "published.toml")
+    for entry in (table[figure] for figure in figures):
+        yield Reference(f"{entry['source']}: {entry['meaning']}", entry["url"])
+
+
+def chip_figures(names: Iterable[str]) -> Iterator[Reference]:
+    """The first source of each chip of the catalog. A user's own chip has none."""
+    for key in filter(None, map(chip_key, names)):
+        text = f"The figures of {key}; `podwright hardware {key}` lists all their sources"
+        yield Reference(text, next(iter(chip_entry(key).sources), ""))
 
 
 def site_figures(footprint: Footprint) -> Iterator[Reference]:
@@ -61,5 +68,5 @@ def _defaults(package: str, file: str, names: tuple[str, ...]) -> Iterator[Refer
     table = packaged_toml(package, file)
     for entry in (table[name] for name in names):
         address, words = _ADDRESS.search(entry["source"]), _ADDRESS.sub("", entry["source"])
-        text = f"Default, {entry['origin']}. {entry['meaning']} {words}"
+        text = f"A default ({entry['origin']}). {entry['meaning']} {words}"
         yield Reference(text.strip(), address[1] if address else "")

@@ -54,7 +54,7 @@ def answer_rows(answer: Roofline) -> Iterator[tuple[str, Text | str]]:
         verb = "is fastest, at" if answer.leads else "takes"
         headline = printable(f"{best.chip} {verb} {amount(best.time_s, 's')}")
         yield "Answer", Text(f"{headline}.", "bold")
-        yield "", standing(best)
+        yield "", _standing(best)
         yield from under("Why", (_why(lead, best, answer.on(lead.over)) for lead in answer.leads))
     for cost in answer.chips:
         if cost.time_s is None and cost.ideal_s:
@@ -69,7 +69,7 @@ def answer_rows(answer: Roofline) -> Iterator[tuple[str, Text | str]]:
     yield from under("Layout", _layouts(answer))
 
 
-def standing(cost: ChipCost) -> str:
+def _standing(cost: ChipCost) -> str:
     assert cost.bound
     assert cost.ridge_flops_per_byte
     share = cost.bound_shares[cost.bound]

@@ -1,6 +1,6 @@
 """A law's loss along the two lines that pictures show: by size, and by budget."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +19,9 @@ class LossPoint:
 
 
 def losses_by_size(aim: Aim, flops: float) -> tuple[LossPoint, ...]:
-    sizes = best_size(aim, flops) * np.geomspace(1 / _SIZE_SPAN, _SIZE_SPAN, _POINTS)
+    """Around the size of the lowest loss, and around the smaller one that serving favours."""
+    centres = [best_size(each, flops) for each in (aim, replace(aim, serve_tokens=None))]
+    sizes = np.unique(np.outer(centres, np.geomspace(1 / _SIZE_SPAN, _SIZE_SPAN, _POINTS)))
     return tuple(_point(aim, flops, size) for size in sizes.tolist())
 
 

@@ -1,8 +1,9 @@
 """A whole run, as a page."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from podwright.api.campaign_result import Campaign, Sizing
+from podwright.api.campaign_result import Campaign, Phase, Sizing
 from podwright.economics.bill import Bill
 from podwright.report.campaign import (
     answer_rows,
@@ -26,8 +27,9 @@ from podwright.report.pages.columns import Cells, table_of
 from podwright.report.pages.page import Chart, Page
 from podwright.report.pages.plots import Bar, bars, largest
 from podwright.report.pages.screen_rows import by_label, details_without, ranged, sentences
-from podwright.report.pages.style import BLUE, GREY, plain
+from podwright.report.pages.style import BLUE, GREY, MUTED, plain
 from podwright.report.pages.time_and_cost import time_and_cost
+from podwright.report.pages.training_parts import time_chart
 
 _SIZES_AROUND = 4  # times the chosen chips, on either side
 
@@ -60,7 +62,7 @@ def campaign_page(c: Campaign) -> Page:
         ),
         warnings=[*(line for line, met in limit_lines(c) if not met), *c.warnings],
         draw=lambda: _charts(c),
-        table=table_of("The run, and each of its phases", _rows(c)),
+        table=table_of("The run in figures", _rows(c)),
         assumptions=[
             *sentences(details_without(failure_rows(c), "Goodput")),
             *(line for holding in c.holdings for line in sentences(holding_rows(holding, c))),
@@ -71,18 +73,23 @@ def campaign_page(c: Campaign) -> Page:
 
 
 def _rows(c: Campaign) -> Iterator[Cells]:
-    yield {"Part": "whole run", "Cluster": c.cluster, "Tokens": c.tokens} | run_cells(c)
+    whole = {"Part": "whole run", "Cluster": c.cluster} | run_cells(c) | {"Tokens": c.tokens}
+    if len(c.phases) == 1:
+        yield whole | _step_cells(c.phases[0])
+        return
+    yield whole
     for phase in c.phases:
-        yield {
-            "Part": phase.name,
-            "Cluster": phase.cluster,
-            "Tokens": phase.tokens,
-            "Goodput (%)": 100 * phase.goodput,
-            "Mean time (days)": phase.mean_days,
-            "Steps": phase.steps,
-            "Step time (s)": phase.step_time_s,
-            "MFU (%)": 100 * phase.mfu,
-        }
+        own: Cells = {"Part": phase.name, "Cluster": phase.cluster, "Tokens": phase.tokens}
+        yield own | {"Goodput (%)": 100 * phase.goodput} | _step_cells(phase)
+
+
+def _step_cells(phase: Phase) -> Cells:
+    return {
+        "Mean time (days)": phase.mean_days,
+        "Steps": phase.steps,
+        "Step time (s)": phase.step_time_s,
+        "MFU (%)": 100 * phase.mfu,
+    }
 
 
 def _charts(c: Campaign) -> Iterator[Chart]:
@@ -91,7 +98,7 @@ def _charts(c: Campaign) -> Iterator[Chart]:
     unit, scale = time_unit(c.days)
     lost = {part: days for part, days in c.mean_days.items() if part != "compute"}
     worst = largest(lost)
-    rest = f"; the largest loss is to {PART_NAMES[worst]}" * bool(lost[worst])
+    rest = f"; the largest loss is “{PART_NAMES[worst]}”" * bool(lost[worst])
     yield Chart(
         "Where the time goes",
         f"The chips compute {c.goodput:.1%} of the time{rest}.",
@@ -120,10 +127,14 @@ def _charts(c: Campaign) -> Iterator[Chart]:
         ordered = sorted(causes.items(), key=lambda cause: -cause[1])
         yield Chart(
             "What stops the run",
-            f"Of about {stops(c.interruptions)} stops, the commonest cause is: {ordered[0][0]}.",
+            f"Of about {stops(c.interruptions)} stops, the commonest cause is “{ordered[0][0]}”.",
             bars([Bar(name, n, stops(n)) for name, n in ordered], "Expected stops (count)"),
             "Failures are shared out among their causes as Llama 3's were.",
         )
+    phase = max(c.phases, key=lambda phase: phase.mean_days)
+    if phase.plan:
+        step = time_chart(phase.plan)
+        yield replace(step, title=step.title + f": {phase.name}" * (len(c.phases) > 1))
 
 
 def _sizes(c: Campaign, sizing: Sizing) -> Chart:
@@ -144,25 +155,32 @@ def _sizes(c: Campaign, sizing: Sizing) -> Chart:
         ]
         remark = "Whiskers reach the 90th percentile."
         return Chart("Time by size", takeaway, bars(rows, f"Time ({unit})"), remark)
-    others = {
-        "x": [size.days * scale for size in near],
-        "y": [size.cost_usd for size in near],
-        "name": "sizes tried",
-        "mode": "lines+markers",
-        "line": {"color": GREY, "width": 1},
-        "marker": {"size": 8, "symbol": ["circle" + "-open" * bool(s.misses) for s in near]},
-        "hovertext": [
-            plain(f"{size.cluster}: {figure(size.days * scale)} {unit}, {usd(size.cost_usd)}")
-            for size in near
-        ],
-        "hoverinfo": "text",
-    }
+    kinds = (
+        ("other sizes", "circle", [s for s in near if not s.misses and s.chips != sizing.chips]),
+        ("miss a limit", "circle-open", [s for s in near if s.misses]),
+    )
+    others = [
+        {
+            "x": [size.days * scale for size in sizes],
+            "y": [size.cost_usd for size in sizes],
+            "name": name,
+            "mode": "markers",
+            "marker": {"size": 8, "symbol": symbol, "color": MUTED},
+            "hovertext": [
+                plain(f"{size.cluster}: {figure(size.days * scale)} {unit}, {usd(size.cost_usd)}")
+                for size in sizes
+            ],
+            "hoverinfo": "text",
+        }
+        for name, symbol, sizes in kinds
+        if sizes
+    ]
     return Chart(
         "Time against cost",
         takeaway,
-        time_and_cost([chosen], unit, *deadline_and_budget(c, scale), behind=[others]),
-        f"Marks are medians, and limits are judged at the {sizing.percentile}th percentile: a "
-        "hollow mark misses one. The range of cost also spans the providers' prices.",
+        time_and_cost([chosen], unit, *deadline_and_budget(c, scale), behind=others),
+        f"Marks are medians, and limits are judged at the {sizing.percentile}th percentile. "
+        "The range of cost also spans the providers' prices.",
     )
 
 

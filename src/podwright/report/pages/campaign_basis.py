@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from podwright.api.campaign_result import Campaign
-from podwright.api.sources import campaign_defaults, site_figures
+from podwright.api.sources import campaign_defaults, chip_figures, site_figures
 from podwright.report.campaign import LOSSES
 from podwright.report.pages.citations import cited, price_citations
 from podwright.report.pages.columns import Cells, with_range
@@ -56,5 +56,5 @@ def run_sources(campaigns: Sequence[Campaign]) -> list[Citation]:
     sites = (figure for holding in holdings for figure in site_figures(holding.footprint))
     return [
         *price_citations(holding.bill.quote for holding in holdings),
-        *cited([*campaign_defaults(), *sites]),
+        *cited([*campaign_defaults(), *sites, *chip_figures(h.chip for h in holdings)]),
     ]

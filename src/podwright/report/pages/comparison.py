@@ -18,9 +18,9 @@ from podwright.report.pages.campaign_basis import (
 from podwright.report.pages.columns import table_of
 from podwright.report.pages.page import Chart, KeyFigure, Page
 from podwright.report.pages.plots import Bar, Series, bars, stacks
-from podwright.report.pages.screen_rows import by_label, details
+from podwright.report.pages.screen_rows import by_label, details, joined
 from podwright.report.pages.time_and_cost import time_and_cost
-from podwright.report.text import count
+from podwright.report.text import count, under
 
 _RANGES = (
     "Whiskers are ranges: 80% for time. Those of cost also span the cheapest to the dearest "
@@ -51,7 +51,7 @@ def comparison_page(comparison: Comparison) -> Page:
         ],
         details=[
             *details(verdict_rows(comparison.verdict, ran)),
-            *(("" if n else "Limits", line) for n, line in enumerate(limits)),
+            *under("Limits", limits),
         ],
         warnings=doubts,
         draw=lambda: _charts(comparison, ran),
@@ -65,7 +65,7 @@ def comparison_page(comparison: Comparison) -> Page:
             ),
         ),
         assumptions=[
-            *(f"{label} · {line}" for label, lines in facts.items() for line in lines),
+            *(f"{label} · {joined(lines)}" for label, lines in facts.items()),
             *notes,
         ],
         sources=run_sources([c for _, c in ran]),
@@ -76,15 +76,17 @@ def _headline(comparison: Comparison, ran: Ran) -> tuple[str, str]:
     verdict = comparison.verdict
     if verdict.fastest is None:
         return by_label(verdict_rows(verdict, ran))["Verdict"][0].removesuffix("."), ""
-    answer = f"{verdict.fastest} is the fastest"
+    answer = f"{verdict.fastest} is {'probably ' * bool(verdict.close_on_time)}the fastest"
+    cheapest = f"{'probably ' * bool(verdict.close_on_cost)}the cheapest"
     if verdict.cheapest == verdict.fastest:
-        answer += " and the cheapest"
+        answer += f" and {cheapest}"
     elif verdict.cheapest:
-        answer += f", and {verdict.cheapest} the cheapest"
+        answer += f", and {verdict.cheapest} {cheapest}"
+    unpriced = f" No price is known for {', '.join(verdict.unpriced)}." * bool(verdict.unpriced)
     overlaps = {"time": verdict.close_on_time, "cost": verdict.close_on_cost}
     if close := " and ".join(name for name, rivals in overlaps.items() if rivals):
-        return answer, f"On {close} it is too close to call: the ranges overlap."
-    return answer, "No rival's range overlaps the winner's."
+        return answer, f"On {close} it is too close to call: the ranges overlap.{unpriced}"
+    return answer, "No rival's range overlaps the winner's." + unpriced
 
 
 def _charts(comparison: Comparison, ran: Ran) -> Iterator[Chart]:
@@ -116,7 +118,7 @@ def _charts(comparison: Comparison, ran: Ran) -> Iterator[Chart]:
         stacks([option.name for option, _ in ran], parts, f"Mean time ({unit})", unit),
     )
     energies = [
-        Bar(option.name, c.energy_mwh, count(c.energy_mwh), ends=c.energy_mwh_range)
+        Bar(option.name, c.energy_mwh, f"{count(c.energy_mwh)} MWh", ends=c.energy_mwh_range)
         for option, c in ran
         if c.energy_mwh
     ]

@@ -64,7 +64,7 @@ def _charts(g: Goodput) -> Iterator[Chart]:
         f"{static}."
     )
     doublings = [2**power for power in range(chips[0].bit_length() - 1, chips[-1].bit_length())]
-    ticks = doublings[:: 1 + len(doublings) // 9]
+    ticks = doublings[:: 1 + len(doublings) // 6]
     yield Chart(
         "Goodput by slice size",
         takeaway if with_ocs != static else "At this availability, switches gain at no size.",

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Trace = dict[str, Any]
 
 _ROW_PX, _FRAME_PX, _LEGEND_PX = 38, 64, 60
+_BESIDE = {"textposition": "outside", "cliponaxis": False, "constraintext": "none"}
 _MOST_TICKS = 7  # that a phone has room for
 
 
@@ -36,35 +37,34 @@ class Series(NamedTuple):
 
 
 def bars(rows: Sequence[Bar], x: str) -> "Figure":
-    """From the top down, each with its value in words past the end of its range."""
-    values, places = [row.value for row in rows], list(range(len(rows)))
-    reach = [max(row.value, *(row.ends or (0,))) for row in rows]
+    """From the top down. Beside a whisker, words would seem to name its end, so they go left."""
+    ranged = {place: row for place, row in enumerate(rows) if row.ends}
     drawn = {
         "type": "bar",
         "orientation": "h",
-        "x": values,
-        "y": places,
+        "x": [row.value for row in rows],
+        "y": list(range(len(rows))),
         "marker": {"color": [row.colour for row in rows]},
-        "error_x": whiskers(values, [row.ends for row in rows], INK),
         "hovertext": [plain(f"{row.name}: {row.words}") for row in rows],
         "hoverinfo": "text",
     }
-    words = {
-        "x": reach,
-        "y": places,
-        "mode": "text",
-        "text": [f"\N{NO-BREAK SPACE}{plain(row.words)}" for row in rows],
-        "textposition": "middle right",
-        "cliponaxis": False,
-        "hoverinfo": "skip",
-    }
+    axis, values = _rows([row.name for row in rows]), [row.value for row in ranged.values()]
+    if ranged:
+        ends = whiskers(values, [row.ends for row in ranged.values()], INK)
+        unseen = {"mode": "markers", "marker": {"opacity": 0}, "hoverinfo": "skip"}
+        traces = [drawn, unseen | {"x": values, "y": list(ranged), "error_x": ends}]
+        names = zip(axis["ticktext"], rows, strict=True)
+        axis["ticktext"] = [f"{name}<br><b>{plain(row.words)}</b>" for name, row in names]
+    else:
+        traces = [drawn | _BESIDE | {"text": [plain(row.words) for row in rows]}]
+    most = max(max(row.ends or (row.value,)) for row in rows)
+    lines = 1 + max(label.count("<br>") for label in axis["ticktext"])
     return figure(
-        drawn,
-        words,
+        *traces,
         x=x,
-        height=_FRAME_PX + _ROW_PX * len(rows),
-        xaxis={"range": [0, 1.3 * max(reach) or 1]},
-        yaxis=_rows([row.name for row in rows]),
+        height=_FRAME_PX + (14 + 15 * lines) * len(rows),
+        xaxis={"range": [0, most * (1.05 if ranged else 1.35) or 1]},
+        yaxis=axis,
         showlegend=False,
         bargap=0.35,
     )
@@ -82,8 +82,7 @@ def stacks(names: Sequence[str], parts: Sequence[Series], x: str, unit: str) -> 
 
 def side_by_side(names: Sequence[str], series: Sequence[Series], x: str, unit: str) -> "Figure":
     """For each name, a bar of each series, with its words."""
-    beside = {"textposition": "outside", "cliponaxis": False, "constraintext": "none"}
-    traces = (_series(names, each, unit) | beside | {"text": each.words} for each in series)
+    traces = (_series(names, each, unit) | _BESIDE | {"text": each.words} for each in series)
     most = max(value or 0 for each in series for value in each.values)
     height = _FRAME_PX + _LEGEND_PX + (14 + 17 * len(series)) * len(names)
     return figure(*traces, x=x, height=height, yaxis=_rows(names)).update_layout(
@@ -135,6 +134,8 @@ def log_axis(values: Iterable[float], shown: Callable[[float], str] = count) -> 
         if len(ticks) <= _MOST_TICKS:
             break
     ticks = ticks[:: math.ceil(len(ticks) / _MOST_TICKS) or 1]
+    if len(ticks) < 3:
+        ticks = sorted({float(f"{10 ** (low + (high - low) * n / 8):.2g}") for n in (1, 3, 5, 7)})
     labels = {"tickvals": ticks, "ticktext": list(map(shown, ticks)), "tickangle": 0}
     return {"type": "log", "range": [low, high], **labels}
 
@@ -154,7 +155,7 @@ def largest(parts: Mapping[str, float]) -> str:
 
 def _rows(names: Sequence[str]) -> Trace:
     """Rows go by number, as two may have one name. A long name wraps, to leave room on a phone."""
-    lines = (textwrap.wrap(name, 19, break_on_hyphens=True) for name in names)
+    lines = (textwrap.wrap(name, 20) for name in names)
     labels = ["<br>".join(map(plain, each[:2])) + "…" * (len(each) > 2) for each in lines]
     return {
         "tickvals": list(range(len(names))),

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle
 
 from podwright.api.roofline import Roofline
-from podwright.api.sources import measured_runs
+from podwright.api.sources import chip_figures, measured_runs
 from podwright.report.pages.citations import cited
 from podwright.report.pages.columns import Cells, percent, table_of
 from podwright.report.pages.page import Chart, KeyFigure, Page
 from podwright.report.pages.plots import Bar, Trace, bars, log_axis
 from podwright.report.pages.screen_rows import by_label, details, details_without
 from podwright.report.pages.style import BLUE, GREY, ORANGE, PALETTE, figure, plain
-from podwright.report.roofline import answer_rows, small_print, standing
+from podwright.report.roofline import answer_rows, small_print
 from podwright.report.roofline_tables import amount
 from podwright.report.roofline_tables import percent as in_percent
 from podwright.report.text import digits
@@ -50,7 +50,7 @@ def roofline_page(answer: Roofline) -> Page:
             (_cells(cost, op) for cost in answer.chips for op in cost.operations),
         ),
         assumptions=[f"Energy: {basis['Energy'][0]}", *answer.notes],
-        sources=cited(measured_runs("kernels")) * measured,
+        sources=[*cited(chip_figures(answer.trust)), *cited(measured_runs("kernels")) * measured],
     )
 
 
@@ -113,7 +113,9 @@ def _roofline(best: ChipCost, costs: Sequence[ChipCost]) -> Chart:
     ]
     return Chart(
         "The roofline",
-        f"On {best.chip}: {standing(best)}",
+        f"On {best.chip}, the whole does {digits(best.flops_per_byte)} FLOP/B against a ridge of "
+        f"{digits(best.ridge_flops_per_byte or 0)}, and reaches {in_percent(best.peak_share)} of "
+        "the peak.",
         figure(
             *traces,
             x="Arithmetic intensity (FLOP/B)",

@@ -27,7 +27,7 @@ def fits_page(answer: ScalingFits) -> Page:
         "L = E + A / N^alpha + B / D^beta",
         answer=law if alone else f"{len(answer.fits)} laws, one for each source",
         answer_range=growth * alone,
-        key_figures=list(_constants(first)) * alone,
+        key_figures=list(_constants(first) if alone else map(_growth, answer.fits)),
         details=[row for fit in answer.fits for row in details_without(fit_rows(fit), *hidden)],
         warnings=[
             *(f"No law for {source}. {why}" for source, why in answer.refused.items()),
@@ -48,6 +48,11 @@ def _constants(fit: ScalingFit) -> Iterator[KeyFigure]:
     for name in ("E", "A", "alpha", "B", "beta"):
         shown = digits if name in ("A", "B") else "{:.3f}".format
         yield ranged(name, getattr(fit, name), getattr(fit, f"{name}_range"), shown)
+
+
+def _growth(fit: ScalingFit) -> KeyFigure:
+    remark = f"how the best size grows; {fit.runs:,} runs"
+    return KeyFigure(fit.source or "", f"FLOPs^{fit.size_exponent:.2f}", remark)
 
 
 def _cells(fit: ScalingFit) -> Cells:

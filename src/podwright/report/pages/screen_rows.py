@@ -6,6 +6,7 @@ from rich.text import Text
 
 from podwright.base.ranges import Range
 from podwright.report.pages.page import KeyFigure
+from podwright.report.text import under
 
 Rows = Iterable[tuple[str, Text | str]]
 
@@ -26,7 +27,7 @@ def by_label(rows: Rows) -> dict[str, list[str]]:
 
 def details_without(rows: Rows, *labels: str) -> list[tuple[str, str]]:
     kept = {label: lines for label, lines in by_label(rows).items() if label not in labels}
-    return [("" if n else label, line) for label in kept for n, line in enumerate(kept[label])]
+    return [row for label, lines in kept.items() for row in under(label, lines)]
 
 
 def sentences(rows: Rows) -> list[str]:

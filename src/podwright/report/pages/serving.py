@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from podwright.api.serving_fleet import FleetOption
 from podwright.api.serving_replica import ReplicaFit
 from podwright.api.serving_result import ServingPlan
-from podwright.api.sources import measured_runs
+from podwright.api.sources import chip_figures, measured_runs
 from podwright.report.costing import usd
 from podwright.report.hosting import caveat_rows
 from podwright.report.pages.citations import cited, price_citations
@@ -159,4 +159,5 @@ def _sources(plan: ServingPlan) -> Iterator[Citation]:
         offer = plan.hosting.api.offer
         about = f"{offer.provider}, {offer.date or 'undated'}"
         yield Citation(f"{offer.model}, the API's price ({about})", offer.source_url)
+    yield from cited(chip_figures(each.chip for each in plan.options or plan.fitted))
     yield from cited(measured_runs("serving"))

@@ -142,7 +142,7 @@ def step_chart(best: FleetOption) -> Chart:
     parts, most = best.step_parts_ms, largest(best.step_parts_ms)
     return Chart(
         "Time by part",
-        f"The largest part of the mean step, at {ms(parts[most])}, is: {most}.",
+        f"The largest part of the mean step, at {ms(parts[most])}, is “{most}”.",
         bars([Bar(name, n, ms(n)) for name, n in parts.items()], "Time in a step (ms)"),
     )
 
@@ -156,7 +156,7 @@ def memory_chart(fits: Sequence[ReplicaFit], names: Sequence[str]) -> Chart:
     usable = {
         "x": [fit.usable_gib for fit in fits],
         "y": list(range(len(fits))),
-        "name": "what the engine may take",
+        "name": "usable",
         "mode": "markers",
         "marker": {"symbol": "line-ns-open", "size": 24, "color": INK, "line": {"width": 2}},
         "hovertemplate": "%{x:,.1f} GiB<extra></extra>",

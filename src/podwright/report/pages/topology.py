@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from podwright.api.sources import slice_measurements
+from podwright.api.sources import chip_figures, slice_measurements
 from podwright.api.topology import SliceFigures, Topology, links_from_corner
 from podwright.report.pages.citations import TPU_V4_PAPER, cited
 from podwright.report.pages.columns import Cells, table_of
@@ -16,8 +16,8 @@ from podwright.report.topology import answer_line, forms_of, notes_on, question_
 
 def topology_page(t: Topology) -> Page:
     linked = t.chips > 1
-    measured = [form.measured_all_to_all_gb_per_s for form in forms_of(t)]
-    measured.append(t.twist.measured_gain if t.twist else None)
+    measured = ["all_to_all_gb_per_s"] * any(f.measured_all_to_all_gb_per_s for f in forms_of(t))
+    measured += ["twist_gain"] * bool(t.twist and t.twist.measured_gain)
     key_figures = [
         KeyFigure("All-reduce", seconds(t.all_reduce_s), f"{t.size_bytes:,} bytes a chip"),
         KeyFigure("All-to-all", seconds(t.all_to_all_s), "of the same bytes"),
@@ -34,7 +34,7 @@ def topology_page(t: Topology) -> Page:
         table=table_of("The slice in each form", map(_cells, forms_of(t))),
         assumptions=list(notes_on(t)) * linked,
         sources=[
-            *cited(slice_measurements({each.source for each in measured if each})),
+            *cited([*slice_measurements(*measured), *chip_figures([t.chip])]),
             *[TPU_V4_PAPER] * bool(t.twist),
         ],
     )
@@ -58,7 +58,7 @@ def _cells(form: SliceFigures) -> Cells:
 
 
 def _charts(t: Topology) -> Iterator[Chart]:
-    remark = "In colour, the links that lead on from the black chip; every chip has such links."
+    remark = "In colour, the links that lead on from the black chip."
     remark += " Dotted ones wrap around." * bool(t.wrapped_axes)
     remark += " y runs into the page, and only three faces are drawn." * (len(t.shape) == 3)
     drawn = torus_figure(t.shape, links_from_corner(t), "chips")

@@ -62,7 +62,7 @@ def torus_figure(
         *traces,
         x=f"Along {AXIS_NAMES[len(shape) - 1]} ({unit})",
         y=f"Along x ({unit})",
-        height=420 if to_scale else 300,
+        height=380 if to_scale else 300,
         xaxis=bare | {"tickvals": _ticks(shape[-1])},
         yaxis=bare | to_scale | {"tickvals": _ticks(shape[0]), "autorange": "reversed"},
         showlegend=True,
@@ -96,12 +96,14 @@ def _faces(shape: tuple[int, ...], steps: Floats) -> Iterator[Trace]:
 
 
 def _arc(start: Floats, end: Floats, step: Floats, axis: int) -> Floats:
-    """A link that wraps around leaves forwards and arrives from behind, as a cubic Bézier curve."""
-    aside = np.array([step[1], -step[0]]) / np.hypot(*step) * (1 if axis == 1 else -1)
-    reach = 0.45 + 0.12 * min(math.dist(start.tolist(), end.tolist()), 12)
-    ahead = step / np.hypot(*step) * reach * 1.3
-    leaving, arriving = start + ahead + aside * reach * 0.8, end - ahead + aside * reach * 0.8
-    t, s = _ARC, 1 - _ARC
+    """A cubic Bézier curve that bows to one side, so that a link back takes the other."""
+    along = end - start
+    length = float(np.hypot(*along))
+    ahead = along / length if length else -step / np.hypot(*step)
+    aside = np.array([ahead[1], -ahead[0]]) * (-1 if axis == 1 else 1)
+    # A place that is joined to itself gets a loop.
+    out, on = (0.2 * length * aside, along / 5) if length else (0.4 * aside, -0.25 * ahead)
+    leaving, arriving, t, s = start + out + on, end + out - on, _ARC, 1 - _ARC
     curve: Floats = s**3 * start + 3 * s * s * t * leaving + 3 * s * t * t * arriving + t**3 * end
     return curve
 

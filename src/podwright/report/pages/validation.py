@@ -17,7 +17,7 @@ Row = Mapping[str, Any]
 
 _CLOSE = 0.1
 _MOST_SOURCES_COLOURED = 7
-_MOST_SOURCES_RANKED = 60
+_MOST_SOURCES_RANKED = 20
 _MOST_SKIPPED_NAMED = 10
 
 
@@ -58,7 +58,9 @@ def validation_page(result: Validation) -> Page:
     return Page(
         title=f"Predicted against measured: {kind}",
         question=f"{predicted}, on {', '.join(summary['chips'])}",
-        answer=f"{key_figures[0].label}: {key_figures[0].value}" if known else predicted,
+        answer=_headline({names[key]: score for key, score in known.items()})
+        if known
+        else predicted,
         answer_range=how if known else "No row has a measurement to set against it.",
         key_figures=key_figures,
         warnings=skipped,
@@ -71,6 +73,14 @@ def validation_page(result: Validation) -> Page:
         ],
         sources=cited(measured_runs(kind, summary["by_source"])),
     )
+
+
+def _headline(scores: Mapping[str, float]) -> str:
+    """The first score, over all the kinds of run that have it, and not just the best of them."""
+    name = next(iter(scores)).partition(",")[0]
+    alike = sorted(score for label, score in scores.items() if label.startswith(name))
+    ends = dict.fromkeys(f"{score:.1%}" for score in (alike[0], alike[-1]))
+    return f"{name}: {' to '.join(ends)}" + ", by the kind of run" * (len(ends) > 1)
 
 
 def _beside(summary: Row, key: str) -> str:

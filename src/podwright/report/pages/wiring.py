@@ -18,16 +18,19 @@ from podwright.report.wiring import notes_on, summary_rows, swap_lines
 
 _MOST_LABELLED = 16  # cubes; of more, all circuits would be a tangle
 _MOST_SHAPES_NAMED = 4
-_CELL_PX = 32
-_HEADERS = ("Switch", "Axis", "Position on the face", "From cube (+ face)", "To cube (− face)")
+_ROW_PX = 26
+_HEADERS = ("Switch", "Axis", "Position i", "Position j", "From cube (+ face)", "To cube (− face)")
 
 
 def wiring_page(wiring: Wiring) -> Page:
     said = by_label(summary_rows(wiring))
     answer, takeaway = said["Answer"]
     swaps = (line for swap in wiring.swaps for line in swap_lines(swap))
+    measured = ("all_to_all_gb_per_s", "dead_switch_gb_per_s") * any(
+        each.source for each in wiring.dead_switch
+    )
     rows = [
-        (switch.switch, switch.axis, str(switch.position), *circuit)
+        (switch.switch, switch.axis, *switch.position, *circuit)
         for switch in wiring.switches
         for circuit in switch.circuits
     ]
@@ -40,7 +43,7 @@ def wiring_page(wiring: Wiring) -> Page:
         draw=lambda: _charts(wiring),
         table=Table("Every circuit", _HEADERS, rows),
         assumptions=list(notes_on(wiring)),
-        sources=[TPU_V4_PAPER, *cited(slice_measurements({d.source for d in wiring.dead_switch}))],
+        sources=[TPU_V4_PAPER, *cited(slice_measurements(*measured))],
     )
 
 
@@ -82,8 +85,7 @@ def _circuits(wiring: Wiring, wired: WiredSlice) -> Chart:
         for pattern in wiring.patterns
     }
     shape = tuple(side // wiring.cube_side for side in wired.shape)
-    what = f"twisted torus of {len(place)} cubes" if wired.twisted else None
-    what = what or (f"torus of {len(place)} cubes" if len(place) > 1 else "torus of one cube")
+    what = f"{'twisted ' * wired.twisted}torus of {plural(len(place), 'cube')}"
     remark = "A box is a cube, with its number."
     if not whole:
         remark = f"Only the rings through cube {wired.cubes[0]}, in black, are in colour."
@@ -112,32 +114,36 @@ def _cubes(wiring: Wiring) -> Chart:
     columns = 8 if wiring.pod_cubes <= 64 else 10
     rows = math.ceil(wiring.pod_cubes / columns)
 
-    def squares(name: str, cubes: list[int]) -> Trace:
+    def tiles(name: str, cubes: list[int]) -> Trace:
         return {
+            "type": "bar",
             "x": [cube % columns for cube in cubes],
-            "y": [cube - cube % columns for cube in cubes],
+            "base": [cube // columns for cube in cubes],
+            "y": [0.88] * len(cubes),
+            "width": 0.94,
             "text": list(map(str, cubes)),
             "name": name,
-            "mode": "markers+text",
-            "marker": {"symbol": "square", "size": _CELL_PX - 5, "color": colours[name]},
-            "textfont": {"color": INK if name == "spare" else "white", "size": 11},
+            "marker": {"color": colours[name]},
+            "textposition": "inside",
+            "insidetextanchor": "middle",
+            "textangle": 0,
+            "textfont": {"color": INK if name == "spare" else "white", "size": 12},
             "hovertemplate": "cube %{text}",
         }
 
-    hidden = {"visible": False, "constrain": "domain"}
     drawn = figure(
-        *(squares(name, cubes) for name, cubes in groups.items() if cubes),
-        height=_CELL_PX * rows + 80,
-        xaxis=hidden | {"range": [-0.5, columns - 0.5], "constraintoward": "left"},
-        yaxis=hidden
-        | {"range": [(rows - 0.5) * columns, -columns / 2]}
-        | {"scaleanchor": "x", "scaleratio": 1 / columns},
+        *(tiles(name, cubes) for name, cubes in groups.items() if cubes),
+        height=_ROW_PX * rows + 70,
+        xaxis={"visible": False, "range": [-0.5, columns - 0.5]},
+        yaxis={"visible": False, "range": [rows, 0]},
+        barmode="overlay",
         showlegend=True,
     )
     return Chart(
         "The pod's cubes",
-        f"Of {wiring.pod_cubes} cubes, the slices take {wiring.cubes_used}, failed hosts "
-        f"{len(wiring.failed_cubes) or 'none'}, and spares {len(wiring.spare_cubes) or 'none'}.",
+        f"Of {wiring.pod_cubes} cubes: {wiring.cubes_used} in slices, "
+        f"{len(wiring.failed_cubes) + len(wiring.swaps)} out of service or swapped out, and "
+        f"{len(wiring.spare_cubes)} spare.",
         drawn,
-        "A square is a cube, with its number. The switches can join any of them.",
+        "A tile is a cube, with its number. The switches can join any of them.",
     )
