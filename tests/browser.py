@@ -30,6 +30,7 @@ def visited(browser, address, width=WIDE):
         route.abort()
 
     tab = browser.new_page(viewport={"width": width, "height": 900})
+    tab.set_default_timeout(120_000)  # Plotly is slow to load beside other tests
     tab.route(lambda url: not url.startswith(home), refuse)
     tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
     tab.on("pageerror", lambda error: faults.append(str(error)))

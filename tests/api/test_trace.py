@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 import podwright
-from podwright.api import trace
+from podwright.api import timeline, trace
 from podwright.api.timeline import step_timeline
 
 SMALL = {"seq_len": 2048, "batch": 32, "micro_batch": 1, "recompute": "selective", "zero": 1}
@@ -42,7 +42,7 @@ def estimate_of(case, **changes):
 @pytest.fixture(params=[False, True], ids=["whole", "condensed"])
 def traced(request, case, monkeypatch):
     if request.param:
-        monkeypatch.setattr(trace, "MOST_PASSES", 8)
+        monkeypatch.setattr(timeline, "MOST_PASSES", 8)
     estimate = estimate_of(case)
     content = json.loads(json.dumps(trace.step_trace(estimate), allow_nan=False))
     slices = [event for event in content["traceEvents"] if event["ph"] == "X"]
@@ -95,17 +95,17 @@ def test_nothing_overlaps_on_a_stream_and_each_pass_follows_its_input(traced):
 @pytest.mark.parametrize("case", ["1f1b-1", "gpipe-1"])
 def test_a_schedule_whose_closed_form_is_exact_needs_no_adjustment(case):
     estimate = estimate_of(case)
-    step = step_timeline(estimate, 10_000)
+    step = step_timeline(estimate)
     assert step.shortened < 0.01
     assert step.slack_s < 0.01 * estimate.step_time_s
 
 
 def test_a_huge_step_stays_small_and_says_so():
     estimate = estimate_of("1f1b-1", batch=2**20)
-    step = step_timeline(estimate, 1000)
-    assert sum(map(len, step.ranks)) < 2000
+    step = step_timeline(estimate)
+    assert sum(map(len, step.ranks)) < 2 * timeline.MOST_PASSES
     assert step.ranks[0][-1].end_s == pytest.approx(estimate.step_time_s)
-    assert step.condensed == 2**19 - 124
+    assert step.condensed == 2**19 - timeline.MOST_PASSES // 8
 
 
 def test_a_pipeline_too_deep_to_play_is_refused(tmp_path):

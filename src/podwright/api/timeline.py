@@ -8,18 +8,19 @@ from podwright.profile.profile import profile_with
 from podwright.training.search import complete
 from podwright.training.timeline import Timeline, timeline
 
+MOST_PASSES = 16_384  # each makes about seven events, so a trace stays near 15 MB
 _WORTH_SAYING = 0.001
 
 
-def step_timeline(estimate: Estimate, most_passes: int) -> Timeline:
-    """Past `most_passes`, the micro-batches in the middle of the step are condensed."""
+def step_timeline(estimate: Estimate) -> Timeline:
+    """Past `MOST_PASSES`, the micro-batches in the middle of the step are condensed."""
     job, site, pins = estimate._job, estimate._calibration, estimate.layout.pins()
     profile = profile_with(site)
     if site and site.machine:
         profile = machine_profile(site.machine, job.cluster, site)
     if estimate.axis_order:
         pins["axis_order"] = estimate.axis_order
-    return timeline(*complete(job, pins, profile), most_passes)
+    return timeline(*complete(job, pins, profile), MOST_PASSES)
 
 
 def timeline_notes(estimate: Estimate, step: Timeline) -> Iterator[str]:

@@ -9,7 +9,6 @@ from podwright.training.timeline import Block
 
 Event = dict[str, Any]
 
-MOST_PASSES = 16_384  # each makes about seven events, so a trace stays near 15 MB
 # Eighths of a microsecond are exact as floats and as nanoseconds, so neighbours never overlap.
 _TICKS_PER_US = 8
 _STREAMS = {
@@ -36,7 +35,7 @@ def step_trace(estimate: Estimate) -> dict[str, Any]:
     It ends at `step_time_s`. An event's name is its part, and on the slowest rank each part adds up
     to `time_s`. The schedule's thread names the passes above them, and is no part.
     """
-    step = step_timeline(estimate, MOST_PASSES)
+    step = step_timeline(estimate)
     notes = [
         "This is an estimate, not a measurement. Traffic counts only for what stays exposed, and "
         "a pass shows each part once, summed over its layers.",

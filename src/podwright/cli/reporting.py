@@ -71,9 +71,7 @@ def _given(context: typer.Context) -> Iterator[tuple[str | None, str | None]]:
 
 def _command(context: typer.Context, given: list[tuple[str | None, str | None]]) -> str:
     words = [word for pair in sorted(given, key=lambda pair: bool(pair[0])) for word in pair]
-    names: list[str] = []
-    while context.parent is not None:
-        names, context = [str(context.info_name), *names], context.parent
+    names = context.command_path.removeprefix(context.find_root().command_path).split()
     return shlex.join(["podwright", *names, *(word for word in words if word is not None)])
 
 
@@ -84,7 +82,9 @@ def _check_output(name: str, given: list[tuple[str | None, str]]) -> None:
         raise InputError(f"Cannot write {quoted(name)}: it is a folder. Give a file's name.")
     if not os.path.isdir(target.parent):  # noqa: PTH112
         raise InputError(f"Cannot write {name}: its folder does not exist. Create that first.")
-    at_risk = os.path.lexists(target) and target.suffix.lower() not in _OWN_SUFFIXES
+    # In a folder that is read, only an earlier report may be replaced. A run keeps runs.csv.
+    is_report = target.suffix.lower() in _OWN_SUFFIXES and target.name != "runs.csv"
+    at_risk = os.path.lexists(target) and not is_report
     clashes = [
         f"{flag} {value}" if flag else value
         for flag, value in given

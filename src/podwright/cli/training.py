@@ -8,6 +8,7 @@ import typer
 import podwright
 from podwright.cli.options import CLUSTER_HELP, MODEL_HELP, Json, ProfileFile, with_training_options
 from podwright.cli.output import print_json, reported_errors, show, tell
+from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
 Out = Annotated[
     Path | None,
@@ -17,6 +18,7 @@ Out = Annotated[
 
 @with_training_options
 def plan(
+    context: typer.Context,
     model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
     on: Annotated[str, typer.Option(metavar="CLUSTER", help=CLUSTER_HELP)],
     memory_margin: Annotated[
@@ -25,6 +27,8 @@ def plan(
     top: Annotated[int, typer.Option(metavar="N", help="How many layouts to list.")] = 5,
     profile: ProfileFile = None,
     out: Out = None,
+    report: ReportFile = None,
+    csv: CsvFile = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -35,15 +39,18 @@ def plan(
     from podwright.report.training import search_report
 
     with reported_errors(as_json):
+        save_reports = reports_for(context, report, csv)
         search = podwright.plan(
             model, on, memory_margin=memory_margin, top=top, profile=profile, **options
         )
         _save(search.best, out)
+        save_reports(search)
     print_json(search.to_dict()) if as_json else show(search_report(search))
 
 
 @with_training_options
 def estimate(
+    context: typer.Context,
     model: Annotated[str | None, typer.Argument(metavar="MODEL", help=MODEL_HELP)] = None,
     on: Annotated[str | None, typer.Option(metavar="CLUSTER", help=CLUSTER_HELP)] = None,
     plan: Annotated[
@@ -51,6 +58,8 @@ def estimate(
     ] = None,
     profile: ProfileFile = None,
     out: Out = None,
+    report: ReportFile = None,
+    csv: CsvFile = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -61,8 +70,10 @@ def estimate(
     from podwright.report.training import estimate_report
 
     with reported_errors(as_json):
+        save_reports = reports_for(context, report, csv)
         answer = podwright.estimate(model, on, plan=plan, profile=profile, **options)
         _save(answer, out)
+        save_reports(answer)
     print_json(answer.to_dict()) if as_json else show(estimate_report(answer))
 
 

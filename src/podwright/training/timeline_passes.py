@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from podwright.base.columns import Floats
+from podwright.training.accounts import PassWork
 from podwright.training.breakdown import break_down
-from podwright.training.charges import PassWork
 from podwright.training.layout import Layouts
 from podwright.training.pricing import Pricer
 from podwright.training.stages import layers_per_stage
@@ -32,8 +32,8 @@ def passes_of(pricer: Pricer, row: Layouts) -> Passes:
     pp, stages, count = layout.pp, layout.pp * layout.vpp, int(work.micro_batches[0])
     slots = np.array(layers_per_stage(job, stages))
     np.add.at(slots, [0, -1], 1)  # the embedding and the head
-    held = np.zeros((stages, len(job.layers)))
-    np.add.at(held, (np.repeat(np.arange(stages), slots), job.layer_order), 1)
+    cuts = np.split(np.array(job.layer_order), np.cumsum(slots)[:-1])
+    held = np.array([np.bincount(cut, minlength=len(job.layers)) for cut in cuts])  # [stage, layer]
 
     column = work.layer_row[0]
     weight_s = PassWork(*work.layers.backward).weight_gradient_s
@@ -87,7 +87,8 @@ def _stages_of(pp: int, vpp: int, folded: bool) -> Floats:
     owners = [stages % pp]
     if folded:
         owners = [stages, stages[::-1]] if vpp == 1 else [np.minimum(stages, stages[::-1])]
-    return np.mean([owner == np.arange(pp)[:, None] for owner in owners], axis=0)
+    shares: Floats = np.mean([owner == np.arange(pp)[:, None] for owner in owners], axis=0)
+    return shares
 
 
 def _without_rounding(parts: Parts, whole_s: float) -> Parts:

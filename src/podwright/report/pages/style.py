@@ -23,7 +23,7 @@ TIME_COLOURS = {
     "elementwise": "#a6d6f3",
     "recompute": "#003f63",
     "tensor_parallel": ORANGE,
-    "context_parallel": "#d9c81e",
+    "context_parallel": "#b8a800",
     "expert_parallel": PINK,
     "data_parallel": RED,
     "pipeline_transfers": "#8a4b12",

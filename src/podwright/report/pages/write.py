@@ -10,6 +10,7 @@ from numbers import Integral
 from pathlib import Path
 
 from podwright.api.estimate import Estimate
+from podwright.api.run_history import RunHistory
 from podwright.api.training import Search
 from podwright.base.files import Source, write_whole
 from podwright.report.pages.page import Cell, Page, Table
@@ -35,6 +36,10 @@ def page_of(result: object) -> Page:
         from podwright.report.pages.training import training_page
 
         return training_page(result)
+    if isinstance(result, RunHistory):
+        from podwright.report.pages.run import run_page
+
+        return run_page(result)
     from podwright.report.pages.others import other_page
 
     return other_page(result)
