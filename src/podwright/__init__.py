@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from podwright.api.codesign import codesign
     from podwright.api.comparison import Comparison, compare
     from podwright.api.cost_options import CostOptions
+    from podwright.api.diagnosis import Diagnosis, diagnose
     from podwright.api.estimate import Estimate
     from podwright.api.export import Export, export
     from podwright.api.generation import generate
@@ -57,6 +58,7 @@ __all__ = [
     "ChipSummary",
     "Comparison",
     "CostOptions",
+    "Diagnosis",
     "Estimate",
     "Export",
     "Generated",
@@ -95,6 +97,7 @@ __all__ = [
     "compare",
     "compare_architectures",
     "describe_model",
+    "diagnose",
     "estimate",
     "estimate_recommender",
     "export",
@@ -159,6 +162,7 @@ _MODULES = {
     "api.answers": ("Generated",),
     "api.export": ("Export", "export"),
     "report.pages.write": ("write_csv", "write_report"),
+    "api.diagnosis": ("Diagnosis", "diagnose"),
     "evidence.nearby": ("MeasuredRun",),
     "base.errors": ("InputError", "NoPlanError", "PodwrightError", "RunError"),
     "training.layout": ("Layout",),

@@ -12,6 +12,7 @@ from podwright.evidence.refit import refit_all
 from podwright.evidence.scores import measured, scores
 from podwright.evidence.tables import packaged_rows
 from podwright.evidence.training_fit import fit_runs
+from podwright.profile.constants import packaged_constants
 from podwright.profile.profile import default_profile
 
 # In percent: fitted on all, source left out, framework left out. Move these only toward better.
@@ -34,6 +35,7 @@ def test_no_score_worsens(pool, column, left_out):
     truth = measured(pool.runs)
     fitted = pool.predict(default_profile().training)
     now = scores(truth, predict_left_out(pool, truth, left_out) if left_out else fitted)
+    assert now.pop("step_time_error_finetuning") is None
     assert now.keys() == ERRORS.keys() | HITS.keys()
     worse = {key: now[key] for key in ERRORS if 100 * now[key] > ERRORS[key][column] + SLACK}
     worse |= {key: now[key] for key in HITS if 100 * now[key] < HITS[key][column] - SLACK}
@@ -68,7 +70,7 @@ def test_shipped_ranges_and_index_follow_from_the_left_out_errors(pool):
 
 
 def test_constants_are_few_bounded_and_keyed_by_hardware_alone():
-    constants = default_profile().training.values()
+    constants = packaged_constants("training").values()
     assert sum(1 + len(constant.by) for constant in constants) <= 60
     assert {key for c in constants for key in c.by} <= {"tpu", "ampere", "hopper", "blackwell"}
     for constant in constants:
@@ -81,14 +83,14 @@ def test_constants_are_few_bounded_and_keyed_by_hardware_alone():
 def test_a_shipped_left_out_fit_is_a_fresh_fit_to_the_other_sources(pool, source):
     truth = measured(pool.runs)
     own = truth.source == source
-    cold = fit_runs(pool, truth, default_profile().training, ~own)
+    cold = fit_runs(pool, truth, packaged_constants("training"), ~own)
     shipped_s = pool.predict(left_out_fits("source")[source]).step_time_s[own]
     assert np.abs(pool.predict(cold).step_time_s[own] / shipped_s - 1).mean() < 0.02
 
 
 @pytest.mark.slow
 def test_the_refit_reproduces_the_shipped_constants(tmp_path):
-    for table in ("training", "serving"):
+    for table in ("training", "finetuning", "serving"):
         (tmp_path / table).mkdir()
     refit_all(tmp_path, tmp_path)
     for name in ("training.toml", "ranges.toml"):

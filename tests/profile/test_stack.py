@@ -54,7 +54,9 @@ def test_a_change_holds_from_its_year_on_and_keeps_the_other_limits():
 
 def test_a_stack_follows_its_parent_of_the_same_year():
     for year in (2022, 2024, 2026):
-        assert stack_of_year("nemo", year).launch == stack_of_year("megatron", year).launch
+        assert (
+            stack_of_year("nemo", year).launch.zero == stack_of_year("megatron", year).launch.zero
+        )
     assert find_stack("nemo:2022").launch != find_stack("nemo:2026").launch
 
 

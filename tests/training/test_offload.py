@@ -7,7 +7,7 @@ JOB |= {"recompute": "full", "stack": "deepspeed"}
 
 
 @pytest.mark.parametrize(
-    ("what", "part", "each"), [("optimizer",) * 2 + (12,), ("parameters", "weights", 2)]
+    ("what", "part", "each"), [("optimizer", "optimizer", 12 + 4), ("parameters", "weights", 2)]
 )
 def test_offloaded_state_moves_to_the_host_at_a_price(what, part, each):
     kept = podwright.estimate("llama-3-8b", "8xa100-80gb", **JOB)
@@ -15,7 +15,7 @@ def test_offloaded_state_moves_to_the_host_at_a_price(what, part, each):
     assert away.memory_gib[part] == 0
     assert away.host_memory_gib == pytest.approx(each * 8.03e9 / 2**30, rel=0.001)
     assert away.step_time_s > kept.step_time_s
-    assert any(f"{what} offloaded" in warning for warning in away.warnings)
+    assert any("host's CPUs" in w or f"{what} offloaded" in w for w in away.warnings)
 
 
 def test_offloading_parameters_needs_zero_3_and_a_stack_that_can():

@@ -64,18 +64,22 @@ def _cause(job: Job, smallest: Breakdown, layouts: int, margin: float) -> str:
 
 def _remedy_lines(changes: list[Remedy], step_s: float) -> Iterator[str]:
     if changes:
-        yield f"With memory to spare, a step would take {step_s:.3g} s. These changes would fit:"
+        yield f"With memory to spare, a step would take {_seconds(step_s)}. These changes would fit:"
     for remedy in changes:
         host = f", and {remedy.host_memory_gib:,.0f} GiB of the host's" * (
             remedy.host_memory_gib >= 0.5
         )
         yield f"  {_flags(remedy)}"
         yield (
-            f"      {remedy.step_time_s:.3g} s a step ({remedy.slowdown - 1:+.0%}) in "
+            f"      {_seconds(remedy.step_time_s)} a step ({remedy.slowdown - 1:+.0%}) in "
             f"{remedy.peak_memory_gib:,.1f} GiB{host}"
         )
         learning = f"Changes what is learned: {remedy.learning}"
         yield f"      {learning if remedy.learning else 'Learns the same'}"
+
+
+def _seconds(time_s: float) -> str:
+    return f"{time_s:,.0f} s" if time_s >= 100 else f"{time_s:.3g} s"
 
 
 def _flags(remedy: Remedy) -> str:

@@ -59,7 +59,7 @@ def least_state_bytes(job: Job) -> float:
 
 
 def holds_only_shards(job: Job, rows: Layouts) -> Flags:
-    return (rows.zero == 3) | job.stack.always_fsdp
+    return np.equal(rows.zero, 3) | job.stack.always_fsdp
 
 
 def is_wrapped(job: Job, rows: Layouts) -> Flags:

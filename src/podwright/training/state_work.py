@@ -85,9 +85,10 @@ def derive_state(
     shard_bytes = weights.sharded * job.activation_bytes * job.steps_on_host
     swap_bytes = shard_bytes * ((rows.zero < 2) + 1.0 * ("parameters" not in job.offload))
     swap_bytes += 2 * host.optimizer * (not job.steps_on_host)
-    wrapped_bytes = is_wrapped(job, rows) * sum(
+    held_bytes = [
         part.elements * job.activation_bytes + part.frozen_bytes for part in weights.parts
-    )
+    ]
+    wrapped_bytes: Floats = np.sum(held_bytes, axis=0) * is_wrapped(job, rows)
     copied_bytes = weights.on_rank(wrapped_bytes) * 2 * job.reduce_bytes / job.activation_bytes
     return StateWork(
         ranks=weights.ranks,
