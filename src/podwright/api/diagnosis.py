@@ -35,7 +35,7 @@ from podwright.training.options import Options, given, pins_from, tokens_from
 from podwright.training.pricing import Pricer
 from podwright.training.search import complete
 from podwright.training.space import NoLayoutError
-from podwright.training.tuning import SWITCHES, Tweak, cures, speedups, switched, tweaks
+from podwright.training.tuning import SWITCHES, Tweak, cures, one_a_knob, speedups, switched, tweaks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,25 +164,43 @@ def _suggestions(
     def words(tweak: Tweak) -> str | None:
         return said(tweak, job, layout, setup, settings)
 
-    found = list(filter(words, tweaks(pricer, row, profile, narrower)))
+    found = list(filter(words, _tweaks(setup, pricer, row, profile, narrower)))
     safe_bytes = job.capacity_bytes * now.peak_bytes / GIB / estimate.peak_memory_gib_range[1]
     for_memory = cures(found, job, now, safe_bytes) if estimate.fit != "safe" else []
     first = [tweak for tweak in found if tweak.change in narrower]
-    shown: set[str] = set()
-    for tweak in (*first, *for_memory, *speedups(found, job, now)):
-        if (text := words(tweak)) and text not in shown:
-            shown.add(text)
-            (after,) = estimates(tweak.pricer, tweak.row, None, profile)
-            yield Suggestion(
-                words=text,
-                options=options_changed(tweak, layout),
-                purpose="memory" if any(tweak is cure for cure in for_memory) else "speed",
-                step_time_s=after.step_time_s,
-                speedup=estimate.step_time_s / after.step_time_s,
-                peak_memory_gib=after.peak_memory_gib,
-                fit=after.fit,
-                learning=tweak.change.learning,
-            )
+    # Speed is no use to a run that cannot start, and a measured one has started.
+    faster = [
+        tweak
+        for tweak in speedups(found, job, now)
+        if estimate.fits or "measured" in settings or tweak.parts.fits(job)
+    ]
+    for tweak in one_a_knob([*first, *for_memory, *faster]):
+        (after,) = estimates(tweak.pricer, tweak.row, None, profile)
+        yield Suggestion(
+            words=words(tweak) or "",
+            options=options_changed(tweak, layout),
+            purpose="memory" if any(tweak is cure for cure in for_memory) else "speed",
+            step_time_s=after.step_time_s,
+            speedup=estimate.step_time_s / after.step_time_s,
+            peak_memory_gib=after.peak_memory_gib,
+            fit=after.fit,
+            learning=tweak.change.learning,
+        )
+
+
+def _tweaks(
+    setup: Setup, pricer: Pricer, row: Layouts, profile: Profile, more: list[Change]
+) -> list[Tweak]:
+    """A higher ZeRO stage may bring along an overlap that the file leaves off."""
+    job, least = pricer.job, setup.overlaps_from_zero
+    if least is None or "dp" in job.stack.overlaps:
+        return tweaks(pricer, row, profile, more)
+    hiding = Change("zero", {}, replace(job, stack=switched(job.stack, "dp_overlap", True)), None)
+    return [
+        tweak
+        for tweak in tweaks(pricer, row, profile, [*more, hiding])
+        if tweak.change.knob != "zero" or (tweak.change is hiding) == (tweak.row.zero[0] >= least)
+    ]
 
 
 def _understood(settings: Settings, estimate: Estimate) -> Iterator[Setting]:
@@ -205,5 +223,7 @@ def _unmodelled(settings: Settings, estimate: Estimate) -> Iterator[str]:
                 f"each expert split {stated} ways (--expert-tensor-parallel-size): priced as "
                 f"split {estimate.expert_tp}"
             )
+    if "pipeline_round" in settings and settings["pipeline_round"].value < estimate.micro_batches:
+        yield "the pipeline fills and drains several times a step: priced with one bubble"
     if estimate.precision == "fp32":
         yield "TF32 matmuls, which some containers and kernels turn on: they would be faster"

@@ -77,20 +77,21 @@ def findings(
     if job.precision == "fp32" and training_precisions(job.cluster.chip)[0] != "fp32":
         yield Finding("precision", _in_fp32(setup, settings))
     yield from (Finding("caution", f"{text.rstrip('.')}.") for text in setup.cautions)
-    if "chips" in settings and settings["chips"].value != estimate.chips:
-        yield Finding(
-            "caution",
-            f"The file asks for {settings['chips'].value:,} chips, and --on gives "
-            f"{estimate.chips:,}, which are priced. Check any size that it computes from them.",
-        )
     if faults := launch_faults(job, row):
         yield Finding(
-            "launch", f"As far as is known, {job.stack} cannot launch {'; nor '.join(faults)}."
+            "launch",
+            f"Check that it starts: {job.stack} is not known to launch {'; nor '.join(faults)}.",
         )
     yield Finding("memory", _fit(estimate, ran="measured" in settings))
     if "measured" in settings:
         yield Finding(
             "measured", _timing(settings["measured"].value, estimate, pricer, row, profile)
+        )
+    if "chips" in settings and settings["chips"].value != estimate.chips:
+        yield Finding(
+            "caution",
+            f"The file asks for {settings['chips'].value:,} chips, and --on gives "
+            f"{estimate.chips:,}, which are priced. Check any size that it computes from them.",
         )
     if estimate.fits and job.precision != "fp32":
         yield Finding("speed", f"{estimate.bottleneck.partition(';')[0]}.")

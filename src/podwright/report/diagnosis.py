@@ -11,6 +11,7 @@ from podwright.frameworks.read.values import Setting
 from podwright.report.text import count, labelled, listing, printable, seconds, under
 
 _FIT_STYLES = {"safe": "green", "tight": "yellow", "over": "red"}
+_EDIT_COLUMNS = 58
 _NAMES = {
     "seq_len": "sequence",
     "measured": "measured (s)",
@@ -32,7 +33,7 @@ def diagnosis_report(diagnosis: Diagnosis) -> Group:
         f" · {estimate.mfu:.1%} MFU",
     )
     run = f"{diagnosis.framework} · {estimate.model}, {count(estimate.parameters)} parameters"
-    found = [f"{place}. {finding.text}" for place, finding in enumerate(diagnosis.findings, 1)]
+    found = [(f"Finding {n}", finding.text) for n, finding in enumerate(diagnosis.findings, 1)]
     sections = {
         "Defaults": [", ".join(_defaults(diagnosis))],
         "Not modelled": diagnosis.unmodelled,
@@ -44,7 +45,7 @@ def diagnosis_report(diagnosis: Diagnosis) -> Group:
             [
                 ("Run", f"{run} · {estimate.cluster}"),
                 ("Expected", speed),
-                *under("Findings", found),
+                *found,
             ]
         ),
         "",
@@ -83,7 +84,10 @@ def _changes(diagnosis: Diagnosis) -> Iterator[RenderableType]:
 
 def _edit(suggestion: Suggestion) -> Text:
     learning = f"\nchanges what is learned: {suggestion.learning}" if suggestion.learning else ""
-    return Text.assemble((printable(suggestion.words), "cyan"), (learning, "dim"))
+    words = printable(suggestion.words)
+    if len(words) > _EDIT_COLUMNS:  # so that no line ends between a flag and its value
+        words = words.replace(" --", "\n--")
+    return Text.assemble((words, "cyan"), (learning, "dim"))
 
 
 def _understood(diagnosis: Diagnosis) -> Table:

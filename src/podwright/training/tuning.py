@@ -22,17 +22,20 @@ _NOTABLE_SAVING = 0.05
 _MOST_CURES = 3
 _MOST_CURES_THAT_CHANGE_LEARNING = 2
 _MOST_SPEEDUPS = 5
+_EAGER_LOGIT_BYTES = 12  # going back, an eager loss holds three fp32 copies
 # What a stack does in its best-known runs, and a launch file may leave off.
 _OVERLAPS: dict[str, Overlap] = {"dp_overlap": "dp", "pp_overlap": "pp", "ep_overlap": "ep"}
 _FUSIONS: dict[str, Fusion] = {
     "fused_loss": "loss",
     "fused_permute": "permute",
     "fused_route": "route",
+    "fused_rotary": "rotary",
+    "fused_accumulation": "accumulation",
 }
 SWITCHES = (
     *_OVERLAPS,
     *_FUSIONS,
-    *("grouped_experts", "deduplicates_dispatch", "narrow_gradients", "fsdp"),
+    *("grouped_experts", "deduplicates_dispatch", "narrow_gradients", "compiled_loss", "fsdp"),
 )
 # Each flag of a layout, with those that have to follow it.
 _FOLLOWERS = {
@@ -68,6 +71,10 @@ def switched(stack: Stack, name: str, on: bool) -> Stack:
             return replace(stack, grouped_experts=on)
         case "deduplicates_dispatch":
             return replace(stack, deduplicates_dispatch=on)
+        case "compiled_loss" if on:
+            return stack
+        case "compiled_loss":
+            return replace(switched(stack, "fused_loss", False), logit_bytes=_EAGER_LOGIT_BYTES)
         case "narrow_gradients":
             return replace(stack, gradient_bytes=2 if on else 4, reduce_bytes=2 if on else 4)
     return replace(stack, deepspeed_zero=not on)
@@ -110,10 +117,10 @@ def cures(found: list[Tweak], job: Job, now: Breakdown, safe_bytes: float) -> li
         return danger(tweak.change.job, tweak.parts), tweak.parts.step_s
 
     enough = [tweak for tweak in found if cost(tweak)[0] < danger(job, now)]
-    best = _one_a_knob(sorted(enough, key=cost))
+    best = one_a_knob(sorted(enough, key=cost))
     if not best and danger(job, now):
         less = [t for t in found if t.parts.peak_bytes <= now.peak_bytes * (1 - _NOTABLE_SAVING)]
-        best = _one_a_knob(sorted(less, key=lambda tweak: tweak.parts.peak_bytes))
+        best = one_a_knob(sorted(less, key=lambda tweak: tweak.parts.peak_bytes))
     same = [tweak for tweak in best if not tweak.change.learning]
     others = [tweak for tweak in best if tweak.change.learning]
     return same[:_MOST_CURES] + others[:_MOST_CURES_THAT_CHANGE_LEARNING]
@@ -129,10 +136,10 @@ def speedups(found: list[Tweak], job: Job, now: Breakdown) -> list[Tweak]:
         and tweak.parts.peak_bytes <= room_bytes
         and tweak.parts.step_s * (1 + _NOTABLE_GAIN) <= now.step_s
     ]
-    return _one_a_knob(sorted(faster, key=lambda tweak: tweak.parts.step_s))[:_MOST_SPEEDUPS]
+    return one_a_knob(sorted(faster, key=lambda tweak: tweak.parts.step_s))[:_MOST_SPEEDUPS]
 
 
-def _one_a_knob(ranked: list[Tweak]) -> list[Tweak]:
+def one_a_knob(ranked: list[Tweak]) -> list[Tweak]:
     best: dict[str, Tweak] = {}
     for tweak in ranked:
         best.setdefault(tweak.change.knob, tweak)
@@ -163,7 +170,9 @@ def _software(job: Job, layout: Layout) -> Iterator[Change]:
     if stack.attention == "standard" and job.precision != "fp32":
         yield change({"attention": "flash"}, replace(stack, attention="flash"))
     if stack.gains_by_compiling and not own.fuses_blocks:
-        yield change({"compile": True}, replace(stack, compile=True))
+        # A stack that usually compiles takes the loss along.
+        whole = replace(stack, fused=own.fused, logit_bytes=own.logit_bytes)
+        yield change({"compile": True}, replace(whole if own.compile else stack, compile=True))
     # Where no kernels of its own do it, only the compiler overlaps them.
     overlappable = layout.sequence_parallel and (stack.compile or own.fuses_blocks)
     if overlappable and "tp" not in stack.overlaps:

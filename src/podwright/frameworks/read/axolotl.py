@@ -23,6 +23,9 @@ def read_axolotl(values: Values) -> Setup:
     words = words_of("axolotl") | (state.words or words_of("axolotl-unsharded"))
     if values.has("batch_size"):
         words["accumulation"] = "batch_size: $local_batch"
+    for key in fsdp_option("activation_checkpointing"):
+        if values.peek(key) == "true":
+            words["recompute=none"] = f"{key.partition('.')[2]}: false; {words['recompute=none']}"
     full = "true" in (values.peek("sample_packing"), values.peek("pad_to_sequence_len"))
     return Setup(
         framework="Axolotl",
@@ -32,6 +35,7 @@ def read_axolotl(values: Values) -> Setup:
             *state.settings,
         ),
         words=words,
+        overlaps_from_zero=state.overlaps_from_zero,
         cautions=tuple(remarks(values, "axolotl", "cautions")),
         unmodelled=(*remarks(values, "axolotl"), *state.unmodelled, *[_UNPADDED] * (not full)),
     )

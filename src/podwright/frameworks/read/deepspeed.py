@@ -15,7 +15,7 @@ _NARROW = {"bf16.enabled": "bf16", "bfloat16.enabled": "bf16", "fp16.enabled": "
 
 
 def read_deepspeed(values: Values) -> Setup:
-    words = words_of("trainer", "deepspeed")
+    words = words_of("trainer") | state_words(values)
     if values.peek(_MICRO_BATCH) not in ("", "auto"):
         words |= words_of("deepspeed-sizes")
     if values.has("optimizer.type"):  # which wins over the Trainer's
@@ -26,8 +26,18 @@ def read_deepspeed(values: Values) -> Setup:
         settings=(stack, *values.settings(_JOB | STATE | DEGREES)),
         words=words,
         derives_micro_batch=True,
+        overlaps_from_zero=overlaps_from_zero(values),
         unmodelled=tuple(remarks(values, "deepspeed")),
     )
+
+
+def overlaps_from_zero(values: Values) -> int | None:
+    return None if values.has(_ZERO + "overlap_comm") else 3
+
+
+def state_words(values: Values) -> dict[str, str]:
+    unasked = overlaps_from_zero(values) and values.peek(_ZERO + "stage") in ("", "0", "3")
+    return words_of("deepspeed", *["deepspeed-overlapping"] * bool(unasked))
 
 
 def _unless_auto(values: Values, key: str) -> int | None:

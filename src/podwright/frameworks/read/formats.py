@@ -38,9 +38,7 @@ def read_setup(argument: str, model: ModelSpec | None = None) -> Setup:
     path = Path(named[1] if named else argument)
     suffix = path.suffix.lower()
     if suffix == ".py":
-        if content := read_config_function(path, named[2] if named else None):
-            return torchtitan.from_python(path, content, model)
-        raise _unknown_format(path, "no function in it builds a torchtitan config")
+        return _from_python(path, named[2] if named else None, model)
     if suffix in (".yaml", ".yml"):
         return _from_table(path, parse_yaml(read_text(path, MIB), str(path)))
     if suffix == ".toml":
@@ -49,11 +47,19 @@ def read_setup(argument: str, model: ModelSpec | None = None) -> Setup:
             return torchtitan.from_toml(path, table, model)
         raise _unknown_format(path, "it has no [training] or [parallelism] table")
     text = read_text(path, MAX_LOG_BYTES)
+    if re.search(r"^from torchtitan", text, re.MULTILINE) and "<<" not in text:
+        return _from_python(path, None, model)
     if suffix == ".json" or re.match(r'\s*\{\s*"', text):
         return _from_table(path, read_json(path))
     if arguments := logged_arguments(text):
         return megatron.from_log(path, text, arguments)
     return _from_script(path, text, model)
+
+
+def _from_python(path: Path, function: str | None, model: ModelSpec | None) -> Setup:
+    if content := read_config_function(path, function):
+        return torchtitan.from_python(path, content, model)
+    raise _unknown_format(path, "no function in it builds a torchtitan config")
 
 
 def _from_table(path: Path, table: dict[Any, Any]) -> Setup:
@@ -71,7 +77,7 @@ def _from_table(path: Path, table: dict[Any, Any]) -> Setup:
 
 
 def _from_script(path: Path, text: str, model: ModelSpec | None) -> Setup:
-    if "--" in text or _TORCHTITAN.search(text) or re.search(r"^\s*(source|\.) ", text, re.M):
+    if re.search(r"--\w|^[ \t]*(source|\.) ", text, re.MULTILINE) or _TORCHTITAN.search(text):
         script = read_script(path)
         if launch := launch_in(script, _MEGATRON):
             return megatron.from_script(path, script, launch)

@@ -33,6 +33,7 @@ def read_llama_factory(values: Values) -> Setup:
             *state.settings,
         ),
         words=words_of("llama-factory") | (state.words or words_of("llama-factory-unsharded")),
+        overlaps_from_zero=state.overlaps_from_zero,
         cautions=tuple(remarks(values, "llama-factory", "cautions")),
         unmodelled=(
             *remarks(values, "llama-factory"),
@@ -54,7 +55,7 @@ def _precision(values: Values) -> str | Assumed:
         return "bf16"
     if values.on("fp16"):
         return "fp16"
-    frozen = values.peek("finetuning_type") in ("", "lora", "oft")
+    frozen = values.peek("finetuning_type") in ("", "lora", "oft") or values.on("use_badam")
     return Assumed("bf16", "frozen weights stay in the checkpoint's format") if frozen else "fp32"
 
 

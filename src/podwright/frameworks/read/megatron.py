@@ -64,7 +64,10 @@ def _setup(
     if uses_deepspeed:
         settings = list(values.settings(readers | _WITH_DEEPSPEED))
         config = _deepspeed_config(values, written)
-        settings += config.settings(deepspeed.STATE) if config else values.settings(_WITHOUT_CONFIG)
+        state = dict(deepspeed.STATE)
+        if values.peek("pipeline_model_parallel_size") not in ("", "1"):
+            del state["dp_overlap"]  # the pipeline engine does not heed overlap_comm
+        settings += config.settings(state) if config else values.settings(_WITHOUT_CONFIG)
         unmodelled += remarks(config, "deepspeed") if config else ()
         stack = Setting("stack", name, "file", values.spelt("deepspeed"))
         words = words_of("deepspeed", "megatron-deepspeed")
@@ -74,13 +77,16 @@ def _setup(
         stack = Setting("stack", name, "default")
         if year:
             stack = Setting("stack", f"{name}:{year}", "file", "the arguments of that year")
-        words = words_of("megatron", *["megatron-by-layers"] * values.has(_PER_STAGE))
+        fsdp = "true" in map(values.peek, (*_FSDP, "use_torch_fsdp2"))
+        tables = ["megatron-by-layers"] * values.has(_PER_STAGE) + ["megatron-fsdp"] * fsdp
+        words = words_of("megatron", *tables)
     return Setup(
         framework="Megatron-DeepSpeed" if uses_deepspeed else "Megatron-LM",
         settings=(stack, *settings),
         words=words,
         cautions=tuple(remarks(values, "megatron", "cautions")),
         unmodelled=tuple(unmodelled),
+        overlaps_from_zero=None if uses_deepspeed else 2,
         in_fp32=(Setting("attention", "standard", "derived", "flash kernels need 16 bits"),),
     )
 
@@ -214,6 +220,8 @@ _CORE: dict[str, Reader] = {
     "ep_overlap": lambda v: v.on("overlap_moe_expert_parallel_comm") or None,
     "narrow_gradients": _narrow_gradients,
     "fused_loss": lambda v: v.on("cross_entropy_loss_fusion"),
+    "fused_rotary": lambda v: False if v.on("no_rope_fusion") else None,
+    "fused_accumulation": lambda v: False if v.on("no_gradient_accumulation_fusion") else None,
     "grouped_experts": lambda v: v.on("moe_grouped_gemm"),
     "fused_permute": lambda v: v.on("moe_permute_fusion"),
     "fused_route": lambda v: v.on("moe_router_fusion"),

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from podwright.base.errors import InputError
-from podwright.frameworks.read.nearby import preset_for
+from podwright.frameworks.read.nearby import named_model, preset_for
 from podwright.frameworks.read.values import Assumed, NotKnownError, Values
 from podwright.model.counts import parameters
 from podwright.model.load import load_model, preset_names
@@ -31,24 +31,33 @@ def model_in(values: Values, *, deepspeed: bool, command: str) -> ModelSpec | As
     if other := other or next((found[0] for found in _OTHER_SCRIPTS.finditer(command)), None):
         raise NotKnownError(f"only a GPT's shape is read from arguments, and this has {other}")
     table = _decoder(values, deepspeed)
-    twins = [
-        preset
-        for preset in map(load_model, preset_names())
-        if (len(preset.decoder.blocks), preset.decoder.width) == (table["layers"], table["width"])
-    ]
     vocabulary = _vocabulary(values)
-    # Without one, a published model of the same size lends its vocabulary.
-    for preset in twins:
-        model = _built(values, table, vocabulary or preset.decoder.embedding.vocabulary)
-        if abs(parameters(model) / parameters(preset) - 1) < _SAME_SIZE:
-            model = replace(model, name=preset.name)
-            why = f"its shape is the file's, and the vocabulary that of {preset.name}"
-            return _shown(values, model) if vocabulary else Assumed(model, why)
-    if not vocabulary and values.has("tokenizer_type"):
-        raise NotKnownError("the vocabulary's size is in the tokenizer; or add --vocab-size")
-    model = _built(values, table, vocabulary or _GPT2_VOCABULARY)
-    why = "its shape is the file's, and the vocabulary GPT-2's, as by default"
-    return _shown(values, model) if vocabulary else Assumed(model, why)
+    for preset in map(load_model, preset_names()):
+        tower = preset.decoder
+        if (len(tower.blocks), tower.width) == (table["layers"], table["width"]):
+            model = _built(table, vocabulary or tower.embedding.vocabulary or 1)
+            if abs(parameters(model) / parameters(preset) - 1) < _SAME_SIZE:
+                model = replace(model, name=preset.name)
+                why = f"the file's shape, with the vocabulary of {preset.name}"
+                return _shown(values, model) if vocabulary else Assumed(model, why)
+    if vocabulary:
+        return _shown(values, _built(table, vocabulary))
+    size, source = _likely_vocabulary(values)
+    why = f"the file's shape, with a vocabulary of {size:,} as {source}; or add --vocab-size"
+    return Assumed(_built(table, size), why)
+
+
+def _likely_vocabulary(values: Values) -> tuple[int, str]:
+    kind, name = values.peek("tokenizer_type"), str(values.content.get("tokenizer_model", ""))
+    if not kind:
+        return _GPT2_VOCABULARY, "in the default tokenizer"
+    if "sentencepiece" in kind:
+        return _VOCABULARIES["llama2tokenizer"], "in most SentencePiece models"
+    try:
+        return named_model(values.path, name or "?").decoder.embedding.vocabulary, f"in {name}"
+    except NotKnownError:
+        cause = "only the tokenizer knows the vocabulary's size; or add --vocab-size to the file"
+        raise NotKnownError(cause) from None
 
 
 def _shown(values: Values, model: ModelSpec) -> ModelSpec:
@@ -59,7 +68,7 @@ def _shown(values: Values, model: ModelSpec) -> ModelSpec:
     return model
 
 
-def _built(values: Values, table: dict[str, Any], vocabulary: int) -> ModelSpec:
+def _built(table: dict[str, Any], vocabulary: int) -> ModelSpec:
     try:
         return read_spec({**table, "vocabulary": vocabulary}, "custom", "they")
     except InputError as error:
@@ -68,7 +77,7 @@ def _built(values: Values, table: dict[str, Any], vocabulary: int) -> ModelSpec:
 
 
 def _vocabulary(values: Values) -> int | None:
-    if stated := values.whole("padded_vocab_size", "vocab_size"):
+    if stated := values.whole("vocab_size", "padded_vocab_size"):
         return stated
     if preset := preset_for(values.peek("tokenizer_model").removesuffix("/tokenizer.model")):
         return load_model(preset).decoder.embedding.vocabulary
@@ -94,7 +103,11 @@ def _decoder(values: Values, deepspeed: bool) -> dict[str, Any]:
         "attention_dropout": values.share("attention_dropout", 0.1),
         "residual_dropout": dropout,
         "embedding_dropout": dropout,
-        **(_latent(values) if values.on("multi_latent_attention") else _attention(values, bias)),
+        **(
+            _latent(values)
+            if values.on("multi_latent_attention")
+            else _attention(values, layers, bias)
+        ),
     }
     experts = _experts(values, layers, mlp_width, deepspeed)
     if experts:
@@ -104,7 +117,7 @@ def _decoder(values: Values, deepspeed: bool) -> dict[str, Any]:
     return table
 
 
-def _attention(values: Values, bias: bool) -> dict[str, Any]:
+def _attention(values: Values, layers: int, bias: bool) -> dict[str, Any]:
     kind = values.text("position_embedding_type") or "learned_absolute"
     if values.on("use_rotary_position_embeddings") or kind in ("rope", "yarn", "mrope"):
         positions = {"positions": "rotary", "rotary_share": values.share("rotary_percent", 1)}
@@ -117,12 +130,12 @@ def _attention(values: Values, bias: bool) -> dict[str, Any]:
     if values.on("group_query_attention"):
         groups = values.whole("num_query_groups") or 1
     window = re.search(r"\d{1,9}", values.text("window_size"))
-    period = values.text("window_attn_skip_freq")
     optional = {
         "kv_heads": groups,
         "head_dim": values.whole("kv_channels"),
         "window": window and int(window[0]) + 1,  # it counts the positions before a token's own
-        "full_every": window and period.isdecimal() and values.whole("window_attn_skip_freq"),
+        "full_every": window and _full_every(values, layers),
+        "sinks": values.text("softmax_type") == "learnable",
     }
     return {
         "qkv_bias": bias or values.on("add_qkv_bias"),
@@ -168,14 +181,40 @@ def _experts(values: Values, layers: int, mlp_width: int, deepspeed: bool) -> di
 
 
 def _routed_layers(values: Values, layers: int) -> tuple[int, int]:
-    """Every how many layers has experts, after how many dense ones: 2, or ([0]*3+[1]*58)."""
-    pattern = re.sub(r"[\s()\\]", "", values.text("moe_layer_freq"))
-    if not pattern or pattern.isdecimal():
+    """Every how many layers has experts, and after how many dense ones."""
+    routed = _by_layer(values, "moe_layer_freq", layers)
+    if routed is None:
         return values.whole("moe_layer_freq") or 1, 0
-    runs = re.findall(r"\[([01,]{1,4000})\](?:\*(\d{1,3}))?", pattern)
-    routed = "".join(run.replace(",", "") * int(times or 1) for run, times in runs[:layers])
-    if len(routed) == layers and re.fullmatch("0*1+", routed):
+    if re.fullmatch("0*1+", routed):
         return 1, routed.count("0")
-    if len(routed) == layers and re.fullmatch("(01)+|(10)+", routed):
+    if re.fullmatch("(01)+|(10)+", routed):
         return 2, 0
-    raise NotKnownError(f"{values.spelt('moe_layer_freq')} is no pattern that is read here")
+    raise _irregular(values, "moe_layer_freq")
+
+
+def _full_every(values: Values, layers: int) -> int | None:
+    windowed = _by_layer(values, "window_attn_skip_freq", layers)
+    if windowed is None or "0" not in windowed:
+        return None if windowed else values.whole("window_attn_skip_freq")
+    period = windowed.index("0") + 1
+    if not (windowed[:period] * layers).startswith(windowed):
+        raise _irregular(values, "window_attn_skip_freq")
+    return period
+
+
+def _by_layer(values: Values, key: str, layers: int) -> str | None:
+    """A digit for each layer, from a list like ([0]*3+[1]*58) or ([1,0]*12). None for a number."""
+    text = re.sub(r"[\s\\]", "", values.text(key))
+    if not text or text.isdecimal():
+        return None
+    runs = re.findall(r"\[([01,]{1,4000})\](?:\*(\d{1,3}))?", text[:8000])
+    digits = "".join(run.replace(",", "") * int(times or 1) for run, times in runs)
+    if outer := re.search(r"\)\*(\d{1,3})\)?$", text):
+        digits = digits[:layers] * int(outer[1])
+    if len(digits) != layers:
+        raise _irregular(values, key)
+    return digits
+
+
+def _irregular(values: Values, key: str) -> NotKnownError:
+    return NotKnownError(f"{values.spelt(key)} is no pattern that is read here")

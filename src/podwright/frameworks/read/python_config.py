@@ -16,30 +16,38 @@ from podwright.frameworks.read.values import flattened
 
 # A call is a table of its arguments, with these beside them.
 CALLED, FIRST = "called", "first"
+FAMILY = "family"  # the package that its model comes from
+_SECTIONS = {"model_spec", "training", "parallelism", "compile", "activation_checkpoint"}
 _MAX_STEPS = 100_000
+_MAX_TABLES = 1000  # at one depth
 
 
-def read_config_function(path: Path, name: str | None) -> dict[str, Any]:
-    """Flat keys, as a TOML file would have them. Empty if the file builds no Trainer.Config."""
-    module = _module(path, [0])
-    names = [
-        function.name
-        for function in module.functions.values()
-        if not function.name.startswith("_") and not function.args.args
-    ]
-    if not names or "torchtitan" not in " ".join(module.imports.values()):
+def read_config_function(path: Path, name: str | None, text: str | None = None) -> dict[str, Any]:
+    """Flat keys, as a TOML file would have them. Empty if the file builds no Trainer.Config.
+
+    `text` is that of a module which the script at `path` writes.
+    """
+    module = _module(path, [0], text)
+    if "torchtitan" not in " ".join(module.imports.values()):
         return {}
-    if name is None and len(names) > 1:
-        raise InputError(
-            f"{path} holds {len(names)} configurations. Name one, as in {path}:{names[-1]}."
-        )
+    names = [own for own, node in module.functions.items() if own[0] != "_" and not node.args.args]
     if name is not None and name not in names:
         raise unknown(f"function in {path}:", name, names)
     try:
-        config = module.call(name or names[0], 0)
-        return _flat(config) if isinstance(config, dict) else {}
+        built = {own: module.call(own, [], {}, 0) for own in ([name] if name else names)}
+        configs = {own: _flat(table) for own, table in built.items() if _is_config(table)}
     except RecursionError:
         raise InputError(f"{path} nests too deep. Check that it is the right file.") from None
+    if len(configs) > 1:
+        raise InputError(
+            f"{path} holds {len(configs)} configurations. Name one, as in {path}:{max(configs)}."
+        )
+    family = module.imports.get("model_registry", "").rpartition(".")[2] or None
+    return next(({FAMILY: family, **config} for config in configs.values()), {})
+
+
+def _is_config(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value.keys() & _SECTIONS)
 
 
 def module_near(path: Path, module: str) -> Path | None:
@@ -51,7 +59,12 @@ def module_near(path: Path, module: str) -> Path | None:
 
 
 def _flat(config: dict[str, Any]) -> dict[str, Any]:
-    """A section that is None is a choice: no activation checkpointing."""
+    """A section that is None is a choice, such as no activation checkpointing."""
+    level = [config]
+    for depth in range(MAX_NESTING + 1):  # tables may be shared, and so unfold into very many
+        level = [value for table in level for value in table.values() if isinstance(value, dict)]
+        if len(level) > _MAX_TABLES * (depth < MAX_NESTING):
+            raise RecursionError
     flat = flattened({key: "none" if value is None else value for key, value in config.items()})
     return {key: value for key, value in flat.items() if value is not None}
 
@@ -64,9 +77,16 @@ class _Module:
     constants: dict[str, ast.expr]
     steps: list[int]  # shared by all the modules of one reading
 
-    def call(self, name: str, depth: int) -> Any:
-        names: dict[str, Any] = {}
-        for statement in self.functions[name].body:
+    def call(self, name: str, given: list[Any], stated: dict[str, Any], depth: int) -> Any:
+        function = self.functions[name]
+        plain, by_name = function.args.args, function.args.kwonlyargs
+        defaults = (
+            *zip(plain[::-1], function.args.defaults[::-1], strict=False),
+            *zip(by_name, function.args.kw_defaults, strict=True),
+        )
+        names = {arg.arg: self.value(node, {}, depth + 1) for arg, node in defaults if node}
+        names |= {arg.arg: value for arg, value in zip(plain, given, strict=False)} | stated
+        for statement in function.body:
             match statement:
                 case ast.Return(value=ast.expr() as value):
                     return self.value(value, names, depth)
@@ -99,15 +119,25 @@ class _Module:
                 return table.get(field, unknown_value) if isinstance(table, dict) else unknown_value
             case ast.List(elts=parts) | ast.Tuple(elts=parts):
                 return {str(place): inner(part) for place, part in enumerate(parts)}
+            case ast.Dict(keys, parts) if all(isinstance(key, ast.Constant) for key in keys):
+                return {str(inner(k)): inner(v) for k, v in zip(keys, parts, strict=True) if k}
             case ast.Call(func, arguments, keywords):
-                stated = {word.arg: inner(word.value) for word in keywords if word.arg}
-                first = inner(arguments[0]) if arguments else None
-                called = ast.unparse(func)
+                stated: dict[str, Any] = {}
+                for word in keywords:
+                    part = inner(word.value)
+                    if not word.arg and not isinstance(part, dict):
+                        return unknown_value
+                    stated |= {word.arg: part} if word.arg else part
+                given, called = [inner(argument) for argument in arguments], ast.unparse(func)
+                first = given[0] if given else None
                 if called.endswith("replace") and isinstance(first, dict):
                     return first | stated
-                owner_module = None if arguments or keywords else self._defining(called)
-                if owner_module:
-                    return owner_module.call(called, depth + 1)
+                if called == "dict":
+                    return stated
+                if home := self._defining(called):
+                    return home.call(called, given, stated, depth + 1)
+                if called.endswith(".build().convert"):  # a converter, applied by hand
+                    stated["converter"] = names.get(called.partition(".")[0])
                 return {CALLED: called.removesuffix(".Config"), FIRST: first, **stated}
             case ast.Name():
                 return unknown_value
@@ -116,15 +146,17 @@ class _Module:
 
     def _defining(self, name: str) -> "_Module | None":
         source = self.imports.get(name, "")
-        if name in self.functions or not source.endswith("config_registry"):
-            return self if name in self.functions else None
+        if name in self.functions:
+            return self
+        if not source.endswith("config_registry"):
+            return None
         file = module_near(self.path, source)
         other = _module(file, self.steps) if file and not file.samefile(self.path) else None
         return other if other and name in other.functions else None
 
 
-def _module(path: Path, steps: list[int]) -> _Module:
-    text = read_text(path, MIB)
+def _module(path: Path, steps: list[int], text: str | None = None) -> _Module:
+    text = text or read_text(path, MIB)
     steps[0] += len(text) // 100
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -24,6 +24,7 @@ _OF_EXPERTS = (
     *("ep_overlap", "expert_tp", "grouped_experts"),
     *("fused_permute", "fused_route", "deduplicates_dispatch"),
 )
+_UNPRICED = ("chips", "expert_tp", "pipeline_round")  # and so never asked for
 _FLAG_FOR = {"accumulation": "batch", "replicas": "fsdp_group"}
 
 
@@ -38,7 +39,7 @@ def settled(setup: Setup, flags: Mapping[str, Any], chips: int, origin: str) -> 
     _drop_overruled(setup, found, flags)
     _ask_for_unknown(found, flags, origin)
     for name, value in _UNSAID.items():
-        found.setdefault(name, Setting(name, value, "default"))
+        found.setdefault(name, Setting(name, value, "derived"))
     for setting in _followers(found, flags):
         found[setting.name] = setting
     for setting in _sizes(found, chips):
@@ -67,7 +68,7 @@ def _from_file(setup: Setup) -> Settings:
             setting = Setting("offload", both[0], setting.origin, both[1])
         elif setting.name in SWITCHES and setting.origin == "unknown":
             setting = Setting(setting.name, False, "assumed", setting.words)  # it has no flag
-        if setting.origin != "unknown" or setting.name not in ("chips", "expert_tp"):
+        if setting.origin != "unknown" or setting.name not in _UNPRICED:
             found[setting.name] = setting
     return found
 

@@ -16,7 +16,8 @@ class Setup:
     """Besides options and switches, a setting may be one of these.
 
     `model`, `chips`, `measured` (seconds), `expert_tp`, `accumulation` (micro-batches a step on
-    each rank) and `replicas` (copies of the sharded state).
+    each rank), `pipeline_round` (those of them that fill a pipeline once) and `replicas` (copies of
+    the sharded state).
     """
 
     framework: str
@@ -26,6 +27,7 @@ class Setup:
     unmodelled: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     derives_micro_batch: bool = False  # from the batch and the accumulation
+    overlaps_from_zero: int | None = None  # the stage from which dp traffic overlaps unasked
     in_fp32: tuple[Setting, ...] = ()  # what follows if the run turns out to be in fp32
 
 

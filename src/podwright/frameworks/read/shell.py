@@ -241,6 +241,9 @@ class _Walk:
 
     def _start(self, words: list[str], settings: list[str], line: int) -> Truth:
         scope, (program, *arguments) = self.script.scope, words
+        if program == "!" and arguments and arguments[0] != "!":
+            truth = self._start(arguments, settings, line)
+            return None if truth is None else not truth
         if program in ("[", "[[", "test"):
             return holds(arguments if program == "test" else arguments[:-1], scope)
         if program in ("true", "false", ":", "getopts"):

@@ -25,6 +25,7 @@ class Sharding(NamedTuple):
     words: dict[str, str]
     unmodelled: list[str]
     keeps_master: bool  # DeepSpeed and FSDP keep fp32 weights for the optimizer
+    overlaps_from_zero: int | None = None
 
 
 def model_under(values: Values, *keys: str) -> ModelSpec:
@@ -58,7 +59,7 @@ def targets_named(modules: Iterable[object]) -> str | Assumed:
 
 def listed(values: Values, key: str) -> list[object]:
     value = values.get(key)
-    return value if isinstance(value, list) else str(value or "").replace(",", " ").split()
+    return list(value if isinstance(value, list) else str(value or "").replace(",", " ").split())
 
 
 def sharding(values: Values) -> Sharding:
@@ -85,16 +86,22 @@ def fsdp_option(name: str) -> tuple[str, str]:
 
 
 def _under_deepspeed(values: Values) -> Sharding:
-    name, words = str(values.content["deepspeed"]), words_of("deepspeed")
+    name = str(values.content["deepspeed"])
     if values.content["deepspeed"] is True:  # a table, written in place
         own = {k.removeprefix("deepspeed."): v for k, v in values.content.items() if "." in k}
         config = Values(path=values.path, content=own, joint=": ")
     elif file := file_near(values.path, name):
         config = Values(path=file, content=flattened(read_json(file)), joint=": ")
     else:
-        return Sharding(_from_name(name), words, [], keeps_master=True)
+        return Sharding(_from_name(name), words_of("deepspeed"), [], keeps_master=True)
     settings = list(config.settings(deepspeed.STATE | deepspeed.DEGREES))
-    return Sharding(settings, words, list(remarks(config, "deepspeed")), keeps_master=True)
+    return Sharding(
+        settings,
+        deepspeed.state_words(config),
+        list(remarks(config, "deepspeed")),
+        keeps_master=True,
+        overlaps_from_zero=deepspeed.overlaps_from_zero(config),
+    )
 
 
 def _from_name(name: str) -> list[Setting]:

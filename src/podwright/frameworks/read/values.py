@@ -73,6 +73,10 @@ class Values:
     def get(self, *keys: str) -> Any:
         key = next(filter(self.has, keys), None)
         if key is None:
+            # A whole table may be unknown.
+            tables = (key.partition(".")[0] for key in keys)
+            key = next((table for table in tables if cause_in(self.content.get(table))), None)
+        if key is None:
             return None
         if cause := cause_in(self.content[key]):
             raise NotKnownError(f"{self.spelt(key)} depends on {cause}")
@@ -109,7 +113,7 @@ class Values:
 
     def on(self, *keys: str, default: bool = False) -> bool:
         """Whether any of them is."""
-        if not self.has(*keys):
+        if self.get(*keys) is None:
             return default
         for key in filter(self.has, keys):
             truth = _TRUTHS.get(self.text(key))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict
 from string import Template
 
 from podwright.frameworks.read.settle import Settings
@@ -17,7 +16,7 @@ from podwright.training.tuning import Tweak
 def options_changed(tweak: Tweak, old: Layout) -> dict[str, int | str]:
     """As `podwright diagnose` names them, with the one that was turned first."""
     new, knob = tweak.row.row(0), tweak.change.knob
-    moved = {name: value for name, value in new.pins().items() if value != asdict(old)[name]}
+    moved = {name: value for name, value in new.pins().items() if value != getattr(old, name)}
     if _replicas(new) == _replicas(old):
         moved.pop("fsdp_group", None)
     return {
@@ -89,6 +88,6 @@ def _names(job: Job, layout: Layout) -> dict[str, object]:
         "stage_layers": job.depth // stages,
         "slot_layers": math.ceil((job.depth + 2) / stages),  # with the embedding and the head
         "rerun": " ".join(rerun) if job.stack.attention == "flash" else "core_attn",
-        "param_gather": " --overlap-param-gather" * (layout.zero > 0),
+        "param_gather": " --overlap-param-gather" * (layout.zero > 0 and job.overlaps("dp")),
         "adapter": "qlora" if job.lora and job.lora.is_quantized else "lora",
     }
