@@ -91,7 +91,7 @@ class ScalingFit(Printed):
 
     def best_losses(self) -> tuple[LossPoint, ...]:
         """At the best size for each budget, over those of the runs and the predictions."""
-        flops = [each.flops for each in (*self.fitted_runs(), *self.predictions)]
+        flops = [run.flops for run in self.fitted_runs()] + [p.flops for p in self.predictions]
         return best_losses(Aim(self._law), min(flops), max(flops))
 
 

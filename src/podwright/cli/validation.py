@@ -19,12 +19,15 @@ def validate(
     serving: Annotated[
         bool, typer.Option("--serving", help="Serving runs: the published ones, without a table.")
     ] = False,
+    finetuning: Annotated[
+        bool, typer.Option("--finetuning", help="The published fine-tuning runs, without a table.")
+    ] = False,
     profile: ProfileFile = None,
     report: ReportFile = None,
     csv: CsvFile = None,
     as_json: Json = False,
 ) -> None:
-    """Predict a table of training or serving runs, and score the predictions.
+    """Predict a table of training, fine-tuning or serving runs, and score the predictions.
 
     podwright validate my-runs.csv
     """
@@ -32,7 +35,7 @@ def validate(
 
     with reported_errors(as_json):
         save_reports = reports_for(context, report, csv)
-        result = podwright.validate(runs, profile=profile, serving=serving)
+        result = podwright.validate(runs, profile=profile, serving=serving, finetuning=finetuning)
         save_reports(result)
     print_json(result.to_dict()) if as_json else show(validation_report(result))
 

@@ -18,8 +18,8 @@ from podwright.report.pages.campaign_basis import (
 from podwright.report.pages.columns import table_of
 from podwright.report.pages.page import Chart, KeyFigure, Page
 from podwright.report.pages.plots import Bar, Series, bars, stacks
-from podwright.report.pages.screen_rows import by_label, details, joined
-from podwright.report.pages.time_and_cost import time_and_cost
+from podwright.report.pages.screen_rows import by_label, details_without, joined
+from podwright.report.pages.time_and_cost import Offering, time_and_cost
 from podwright.report.text import count, under
 
 _RANGES = (
@@ -50,7 +50,7 @@ def comparison_page(comparison: Comparison) -> Page:
             for option, c in ran
         ],
         details=[
-            *details(verdict_rows(comparison.verdict, ran)),
+            *details_without(verdict_rows(comparison.verdict, ran), "Verdict"),
             *under("Limits", limits),
         ],
         warnings=doubts,
@@ -60,7 +60,7 @@ def comparison_page(comparison: Comparison) -> Page:
             (
                 {"Cluster": option.name}
                 | (run_cells(c) if (c := option.campaign) else {})
-                | {"Misses a limit": c and c.misses_a_limit, "Skipped": option.skipped}
+                | {"Misses a limit": c.misses_a_limit if c else None, "Skipped": option.skipped}
                 for option in sorted(comparison.options, key=lambda each: not each.campaign)
             ),
         ),
@@ -89,20 +89,28 @@ def _headline(comparison: Comparison, ran: Ran) -> tuple[str, str]:
     return answer, "No rival's range overlaps the winner's." + unpriced
 
 
+def _extremes(priced: list[Offering], clusters: int, unit: str) -> str:
+    within = [each for each in priced if not each.misses] or priced
+    cheap, fast = min(within, key=lambda o: o.cost_usd), min(within, key=lambda o: o.time)
+    cost, time = usd(cheap.cost_usd), f"{figure(fast.time)} {unit}"
+    if len(within) == 1:
+        return f"{cheap.name} takes {time} and costs {cost}."
+    which = ["with a price"] * (len(priced) < clusters)
+    which += ["within the limits"] * (len(within) < len(priced))
+    among = f"Of those {' and '.join(which)}, " * bool(which)
+    if cheap is fast:
+        return f"{among}{cheap.name} takes {time} and costs {cost}, the least of both."
+    return f"{among}{cheap.name} costs least, {cost}, and {fast.name} ends first, in {time}."
+
+
 def _charts(comparison: Comparison, ran: Ran) -> Iterator[Chart]:
     unit, scale = time_unit(min(c.days for _, c in ran))
     priced = [each for option, c in ran if (each := offering(option.name, c, scale))]
     if priced:
-        cheap, fast = min(priced, key=lambda o: o.cost_usd), min(priced, key=lambda o: o.time)
-        cost, time = usd(cheap.cost_usd), f"{figure(fast.time)} {unit}"
-        takeaway = f"{cheap.name} costs least, {cost}, and {fast.name} ends first, in {time}."
-        if cheap is fast:
-            takeaway = f"{cheap.name} takes {time} and costs {cost}"
-            takeaway += ", the least of both" * (len(priced) > 1) + "."
         unpriced = ", ".join(option.name for option, c in ran if c.cost_usd is None)
         yield Chart(
             "Time against cost",
-            takeaway,
+            _extremes(priced, len(ran), unit),
             time_and_cost(priced, unit, *deadline_and_budget(ran[0][1], scale)),
             _RANGES + f" Left out for want of a price: {unpriced}." * bool(unpriced),
         )

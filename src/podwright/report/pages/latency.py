@@ -12,6 +12,7 @@ from podwright.report.pages.style import BLUE, INK, MUTED, RED, figure
 from podwright.report.serving_replica import ms
 from podwright.report.text import digits
 
+_MOST_BEYOND = 3  # times the curve's end; further off, the traffic would squeeze the curve flat
 _LOG_FROM = 12  # the highest latency over the lowest
 
 
@@ -39,7 +40,8 @@ def _chart(
     loads, values_ms = [point.load for point, _, _ in known], [value for _, value, _ in known]
     ranges, full = [ends for _, _, ends in known], saturating_load(best)
     full_shown = not users or full <= loads[-1]
-    right = 1.05 * max(loads[-1], asked, full * full_shown)
+    asked_shown = asked <= _MOST_BEYOND * loads[-1]
+    right = 1.05 * max(loads[-1], asked * asked_shown, full * full_shown)
     extremes = [*(end for ends in ranges for end in ends), *filter(None, [target_ms])]
     axis = {"range": [0, 1.08 * max(extremes)]}
     ends = axis["range"]
@@ -57,11 +59,12 @@ def _chart(
             "marker": {"size": [12 if point.asked else 6 for point, _, _ in known]},
             "hovertemplate": f"%{{x:,.3~r}} {unit}: %{{y:,.3~r}} ms<extra></extra>",
         },
-        guide([asked] * 2, ends, "your traffic", INK, "dot"),
+        *[guide([asked] * 2, ends, "your traffic", INK, "dot")] * asked_shown,
         *([guide([0, right], [target_ms] * 2, "target", RED)] if target_ms else []),
         *[guide([full] * 2, ends, "capacity", MUTED, "solid")] * full_shown,
     ]
     remark = f"The same {best.chips:,}x{best.chip}, simulated afresh at each mark."
+    remark += f" Your {asked:,.7g} {unit} lie far off to the right." * (not asked_shown)
     if plan.logged_requests:
         remark += " The log is played faster or slower; a long one is sampled at the other marks."
     return Chart(

@@ -73,10 +73,10 @@ def bars(rows: Sequence[Bar], x: str) -> "Figure":
 def stacks(names: Sequence[str], parts: Sequence[Series], x: str, unit: str) -> "Figure":
     """A bar for each name, of its parts end to end."""
     shown = [part for part in parts if any(part.values)]
-    height = _FRAME_PX + _LEGEND_PX + 8 * len(shown) + _ROW_PX * len(names)
+    height = _FRAME_PX + _LEGEND_PX + 17 * len(shown) + _ROW_PX * len(names)
     traces = (_series(names, part, unit) for part in shown)
     return figure(*traces, x=x, height=height, yaxis=_rows(names)).update_layout(
-        barmode="stack", bargap=0.3, showlegend=True, legend_traceorder="normal"
+        barmode="stack", bargap=0.45, showlegend=True, legend_traceorder="normal"
     )
 
 
@@ -115,7 +115,11 @@ def band(x: Sequence[float], ends: Sequence[Range], name: str) -> Trace:
 
 
 def guide(
-    x: Sequence[float], y: Sequence[float], name: str, colour: str = MUTED, dash: str = "dash"
+    x: Sequence[float | None],
+    y: Sequence[float | None],
+    name: str,
+    colour: str = MUTED,
+    dash: str = "dash",
 ) -> Trace:
     """A target or a limit. Its name stands in the legend, where it covers no data."""
     line = {"color": colour, "dash": dash, "width": 1.5}

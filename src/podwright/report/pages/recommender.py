@@ -8,7 +8,7 @@ from podwright.report.pages.citations import cited
 from podwright.report.pages.columns import table_of
 from podwright.report.pages.page import Chart, KeyFigure, Page
 from podwright.report.pages.plots import Bar, Series, bars, guide, largest, stacks
-from podwright.report.pages.screen_rows import by_label, details_without
+from podwright.report.pages.screen_rows import details_without
 from podwright.report.pages.style import BLUE, GREEN, GREY, INK, MUTED, ORANGE, PINK, RED, SKY
 from podwright.report.recommender import PARTS, PLACES, answer_rows, question_rows
 from podwright.report.text import count, seconds
@@ -76,7 +76,6 @@ def _charts(e: RecommenderEstimate) -> Iterator[Chart]:
         f"The largest part, at {seconds(e.time_s[most])}, is the {PARTS[most][0]} side's "
         f"{PARTS[most][1]}.",
         stacks(sides, parts, "Time in a step (ms)", "ms").add_trace(step),
-        by_label(answer_rows(e))["Limit"][0],
     )
 
     parts = [Series(name, [e.memory_gib[key]], colour) for key, (name, colour) in _MEMORY.items()]
@@ -86,7 +85,9 @@ def _charts(e: RecommenderEstimate) -> Iterator[Chart]:
         "Memory by part",
         f"The fullest chip holds {e.peak_memory_gib:,.1f} of {e.capacity_gib:,.1f} GiB"
         f"{held if e.host_memory_gib is None else '; the tables are in the hosts'}.",
-        stacks(["fullest chip"], parts, "Memory (GiB)", "GiB").add_trace(room),
+        stacks(["fullest chip"], parts, "Memory (GiB)", "GiB")
+        .add_trace(room)
+        .update_xaxes(range=[0, 1.03 * e.capacity_gib]),
     )
 
     rows = [

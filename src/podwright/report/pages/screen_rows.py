@@ -1,5 +1,6 @@
 """A screen's labelled lines on a page, so that each sentence is written once."""
 
+import re
 from collections.abc import Callable, Iterable
 
 from rich.text import Text
@@ -26,7 +27,12 @@ def by_label(rows: Rows) -> dict[str, list[str]]:
 
 
 def details_without(rows: Rows, *labels: str) -> list[tuple[str, str]]:
-    kept = {label: lines for label, lines in by_label(rows).items() if label not in labels}
+    """Flags go on a line of their own, which a page sets as code."""
+    kept = {
+        label: [part for line in lines for part in re.split("(?<=:) (?=--)", line, maxsplit=1)]
+        for label, lines in by_label(rows).items()
+        if label not in labels
+    }
     return [row for label, lines in kept.items() for row in under(label, lines)]
 
 
@@ -45,4 +51,5 @@ def ranged(
     if value is None:
         return KeyFigure(label, "not known")
     low, high = map(shown, ends or (value, value))
-    return KeyFigure(label, shown(value), f"{low} to {high}" * (low != high))
+    span = f"{low.removesuffix(' ' + high.partition(' ')[2])} to {high}"  # one unit serves both
+    return KeyFigure(label, shown(value), span * (low != high))

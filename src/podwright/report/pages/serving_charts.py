@@ -10,13 +10,13 @@ from podwright.economics.hosting import Hosting
 from podwright.report.costing import usd
 from podwright.report.hosting import verdict_line, volume_line
 from podwright.report.pages.page import Chart
-from podwright.report.pages.plots import Bar, Series, bars, largest, log_axis, stacks
+from podwright.report.pages.plots import Bar, Series, bars, guide, largest, log_axis, stacks
 from podwright.report.pages.style import (
     BLUE,
     GREY,
-    INK,
     MEMORY_COLOURS,
     PALETTE,
+    RED,
     SKY,
     figure,
     plain,
@@ -44,9 +44,8 @@ def option_charts(plan: ServingPlan) -> Iterator[Chart]:
         cheap, deadline_s = min(jobs, key=lambda job: job.cost_usd), plan.traffic.deadline_s
         yield Chart(
             "Time against cost",
-            f"{cheap.name} does the job for {usd(cheap.cost_usd)} in {duration(cheap.time)}"
-            + ", and none for less" * (len(jobs) > 1)
-            + ".",
+            "The cheapest with a price is " * (len(plan.options) > 1)
+            + f"{cheap.name}: {usd(cheap.cost_usd)}, in {duration(cheap.time)}.",
             time_and_cost(jobs, "hours", deadline_s and deadline_s / 3600),
             "Whiskers are 80% ranges. Those of cost also span the providers' prices.",
         )
@@ -153,14 +152,13 @@ def memory_chart(fits: Sequence[ReplicaFit], names: Sequence[str]) -> Chart:
         Series(part, [fit.memory_gib[part] for fit in fits], MEMORY_COLOURS.get(part, SKY))
         for part in first.memory_gib
     ]
-    usable = {
-        "x": [fit.usable_gib for fit in fits],
-        "y": list(range(len(fits))),
-        "name": "usable",
-        "mode": "markers",
-        "marker": {"symbol": "line-ns-open", "size": 24, "color": INK, "line": {"width": 2}},
-        "hovertemplate": "%{x:,.1f} GiB<extra></extra>",
-    }
+    usable = guide(
+        [x for fit in fits for x in (fit.usable_gib, fit.usable_gib, None)],
+        [y for row in range(len(fits)) for y in (row - 0.45, row + 0.45, None)],
+        "usable",
+        RED,
+        "solid",
+    )
     weights_gib, cache_gib = first.memory_gib["weights"], first.memory_gib["cache"]
     takeaway = f"On {names[0]}, weights take {weights_gib:,.1f} of {first.usable_gib:,.1f} GiB"
     if first.over_gib:

@@ -11,7 +11,7 @@ from podwright.report.pages.columns import Cells, table_of, with_range
 from podwright.report.pages.page import Chart, Page
 from podwright.report.pages.plots import Series, percents, side_by_side, stacks
 from podwright.report.pages.screen_rows import by_label, ranged, sentences
-from podwright.report.pages.style import BLUE, FAINT, GREEN, INK, ORANGE, PINK, RED, YELLOW
+from podwright.report.pages.style import BLUE, FAINT, GREEN, INK, ORANGE, PINK, RED
 from podwright.report.simulation import (
     ACCOUNT_NAMES,
     answer_line,
@@ -27,7 +27,7 @@ _COLOURS: dict[Account, str] = {
     "checkpoints": GREEN,
     "setup": PINK,
     "lost": RED,
-    "idle_queued": YELLOW,
+    "idle_queued": ORANGE,
     "idle_empty": FAINT,
     "down": INK,
 }

@@ -31,17 +31,19 @@ def torus_figure(
     unit: str,
     labels: Sequence[str] = (),
 ) -> "Figure":
-    """The `links` of each axis in colour. With `labels` every place is drawn, else three faces."""
+    """The `links` of each axis in colour. Three faces are drawn, and every place with `labels`."""
     places = np.indices(shape).reshape(len(shape), -1).T
     steps = _STEPS[len(shape)]
     at = places @ steps
-    traces = [] if labels else list(_faces(shape, steps))
+    traces = list(_faces(shape, steps))
     for axis, name in enumerate(AXIS_NAMES[: len(shape)]):
         straight = [
             link for link in links[name] if places[link[1], axis] - places[link[0], axis] == 1
         ]
         arcs = [
-            _arc(at[a], at[b], steps[axis], axis) for a, b in links[name] if (a, b) not in straight
+            _arc(at[a], at[b], steps[axis], axis, shape[0])
+            for a, b in links[name]
+            if (a, b) not in straight
         ]
         style = {"name": f"along {name}", "legendgroup": name}
         line = {"color": _COLOURS[name], "width": 3}
@@ -95,14 +97,16 @@ def _faces(shape: tuple[int, ...], steps: Floats) -> Iterator[Trace]:
         )
 
 
-def _arc(start: Floats, end: Floats, step: Floats, axis: int) -> Floats:
+def _arc(start: Floats, end: Floats, step: Floats, axis: int, most_bow: float) -> Floats:
     """A cubic Bézier curve that bows to one side, so that a link back takes the other."""
     along = end - start
     length = float(np.hypot(*along))
     ahead = along / length if length else -step / np.hypot(*step)
     aside = np.array([ahead[1], -ahead[0]]) * (-1 if axis == 1 else 1)
     # A place that is joined to itself gets a loop.
-    out, on = (0.2 * length * aside, along / 5) if length else (0.4 * aside, -0.25 * ahead)
+    out, on = (
+        (min(0.2 * length, most_bow) * aside, along / 5) if length else (0.4 * aside, -0.25 * ahead)
+    )
     leaving, arriving, t, s = start + out + on, end + out - on, _ARC, 1 - _ARC
     curve: Floats = s**3 * start + 3 * s * s * t * leaving + 3 * s * t * t * arriving + t**3 * end
     return curve

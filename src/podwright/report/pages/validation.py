@@ -41,7 +41,9 @@ _OF_SERVING = (
 
 def validation_page(result: Validation) -> Page:
     summary, serving = result.summary, "throughput_error" in result.summary
-    kind, figures = ("serving", _OF_SERVING) if serving else ("training", _OF_TRAINING)
+    kinds, figures = (
+        (["serving"], _OF_SERVING) if serving else (["training", "finetuning"], _OF_TRAINING)
+    )
     names = SERVING_SCORE_NAMES if serving else SCORE_NAMES
     unseen = summary.get("source_left_out") or {}  # only the packaged runs, which were fitted
     scores = {key: unseen.get(key, summary.get(key)) for key in names}
@@ -56,7 +58,7 @@ def validation_page(result: Validation) -> Page:
     how = "Each source is predicted by constants that were fitted without it." * bool(unseen)
     fitted = "The pictures and the table show the constants that ship, fitted on all these runs."
     return Page(
-        title=f"Predicted against measured: {kind}",
+        title=f"Predicted against measured: {kinds[0]}",
         question=f"{predicted}, on {', '.join(summary['chips'])}",
         answer=_headline({names[key]: score for key, score in known.items()})
         if known
@@ -67,11 +69,12 @@ def validation_page(result: Validation) -> Page:
         draw=lambda: _charts(result, figures, fitted * bool(unseen)),
         table=table_of("Every run", (_cells(row, figures) for row in result.rows)),
         assumptions=[
-            "A row's error is the predicted over the measured, less 1.",
+            "A row's error is the predicted over the measured, less 1. In a score, each source "
+            "counts alike.",
             *[fitted] * bool(unseen),
             *result.notes,
         ],
-        sources=cited(measured_runs(kind, summary["by_source"])),
+        sources=cited(each for kind in kinds for each in measured_runs(kind, summary["by_source"])),
     )
 
 

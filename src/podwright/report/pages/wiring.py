@@ -7,7 +7,7 @@ from itertools import cycle, pairwise
 from podwright.api.sources import slice_measurements
 from podwright.api.wiring import WiredSlice, Wiring
 from podwright.report.pages.citations import TPU_V4_PAPER, cited
-from podwright.report.pages.page import Chart, Page, Table
+from podwright.report.pages.page import Cell, Chart, Page, Table
 from podwright.report.pages.plots import Series, Trace, percents, side_by_side
 from podwright.report.pages.screen_rows import by_label, details
 from podwright.report.pages.style import BLUE, FAINT, GREEN, INK, ORANGE, PINK, RED, SKY, figure
@@ -16,7 +16,8 @@ from podwright.report.serving_replica import plural
 from podwright.report.text import under
 from podwright.report.wiring import notes_on, summary_rows, swap_lines
 
-_MOST_LABELLED = 16  # cubes; of more, all circuits would be a tangle
+_MOST_WIRED = 8  # cubes; of more, all circuits would be a tangle
+_MOST_LABELLED = 16
 _MOST_SHAPES_NAMED = 4
 _ROW_PX = 26
 _HEADERS = ("Switch", "Axis", "Position i", "Position j", "From cube (+ face)", "To cube (− face)")
@@ -29,8 +30,8 @@ def wiring_page(wiring: Wiring) -> Page:
     measured = ("all_to_all_gb_per_s", "dead_switch_gb_per_s") * any(
         each.source for each in wiring.dead_switch
     )
-    rows = [
-        (switch.switch, switch.axis, *switch.position, *circuit)
+    rows: list[list[Cell]] = [
+        [switch.switch, switch.axis, *switch.position, *circuit]
         for switch in wiring.switches
         for circuit in switch.circuits
     ]
@@ -73,7 +74,7 @@ def _charts(wiring: Wiring) -> Iterator[Chart]:
 
 def _circuits(wiring: Wiring, wired: WiredSlice) -> Chart:
     place = {cube: number for number, cube in enumerate(wired.cubes)}
-    whole = len(place) <= _MOST_LABELLED
+    whole, labelled = len(place) <= _MOST_WIRED, len(place) <= _MOST_LABELLED
     shown = place.keys() if whole else {wired.cubes[0]}
     links = {
         pattern.axis: [
@@ -87,13 +88,13 @@ def _circuits(wiring: Wiring, wired: WiredSlice) -> Chart:
     shape = tuple(side // wiring.cube_side for side in wired.shape)
     what = f"{'twisted ' * wired.twisted}torus of {plural(len(place), 'cube')}"
     remark = "A box is a cube, with its number."
-    if not whole:
-        remark = f"Only the rings through cube {wired.cubes[0]}, in black, are in colour."
+    remark = remark if labelled else f"A dot is a cube, and the black one is {wired.cubes[0]}."
+    remark += f" Only the rings through cube {wired.cubes[0]} are in colour." * (not whole)
     return Chart(
         f"The circuits of {wired.slice}",
         f"The switches close a {what}: each line in colour stands for {wiring.cube_side**2} "
         "circuits, one in each switch of its axis.",
-        torus_figure(shape, links, "cubes", list(map(str, wired.cubes)) * whole),
+        torus_figure(shape, links, "cubes", list(map(str, wired.cubes)) * labelled),
         f"{remark} Dotted lines wrap around, and y runs into the page.",
     )
 
