@@ -129,10 +129,10 @@ def _read_metrics(path: Path) -> tuple[dict[str, Floats], bool]:
             continue
         try:
             record = json.loads(line, parse_int=float)
-        except (ValueError, RecursionError) as error:
+        except (ValueError, RecursionError):
             # Only the line of a step that was under way can be open.
             if not (torn := number == len(lines) and not line.endswith("}")):
-                raise InputError(f"{where}, is not valid JSON: {error}. Remove it.") from None
+                raise InputError(f"{where}, is not valid JSON. Mend or remove it.") from None
             break
         rows.append(tuple(_figures(record, where)))
         if rows[-1][0] % 1 or rows[-1][0] <= (rows[-2][0] if len(rows) > 1 else -1):

@@ -32,9 +32,9 @@ def timeline_notes(estimate: Estimate, step: Timeline) -> Iterator[str]:
         )
     if step.shortened >= _WORTH_SAYING:
         yield (
-            "Played pass by pass, these stages wait longer than the estimate's closed form says. "
-            f"To end with it, the passes of all ranks but rank {step.slowest_rank} are shortened "
-            f"by {step.shortened:.1%}."
+            "Played pass by pass, these stages wait longer than the estimate's closed form says, "
+            "so that may be low. To end with it, the passes of all ranks but rank "
+            f"{step.slowest_rank} are shortened by {step.shortened:.1%}."
         )
     if (slack := step.slack_s / estimate.step_time_s) >= _WORTH_SAYING:
         yield (

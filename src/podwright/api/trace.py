@@ -23,7 +23,6 @@ _STREAMS = {
     "optimizer": ("optimizer",),
     "waiting": (),  # every other part
 }
-# Threads count from 1, as Perfetto takes 0 for the kernel's idle task.
 _THREAD_NAMES = dict(enumerate(_STREAMS, 1))
 _THREADS = {part: thread for thread, name in _THREAD_NAMES.items() for part in _STREAMS[name]}
 _SCHEDULE, _WAITING = 1, len(_STREAMS)
@@ -47,10 +46,12 @@ def step_trace(estimate: Estimate) -> dict[str, Any]:
         stages = sorted({block.stage for block in blocks if block.stage is not None})
         name = f"pp rank {rank}, stage{'s' * (len(stages) > 1)} {', '.join(map(str, stages))}"
         slowest = rank == step.slowest_rank and len(step.ranks) > 1
-        labels = [*_named("process", name + " (slowest)" * slowest, rank, 0)]
+        labels = [*_named("process", name + " (slowest)" * slowest, rank, _SCHEDULE)]
         for thread in sorted({event["tid"] for event in slices}):
             labels += _named("thread", _THREAD_NAMES[thread], thread, thread)
-        events += (event | {"pid": rank + 1} for event in (*labels, *slices))
+        # Perfetto takes id 0 for the kernel's, and a thread with its process's id for the main one.
+        pid = rank + 1
+        events += (e | {"pid": pid, "tid": 100 * pid + e["tid"]} for e in (*labels, *slices))
     return {
         "traceEvents": events,
         "displayTimeUnit": "ms",

@@ -29,8 +29,8 @@ def run_page(history: RunHistory) -> Page:
     flags = " ".join(f"--{key.replace('_', '-')} {value}" for key, value in history.recipe.items())
     lines = {"On": history.cluster, "Layout": history.layout, "Recipe": flags}
     return Page(
-        title=f"The run in {history.run}",
-        question=f"How has the training of {history.model or 'this model'} gone?",
+        title=f"A training run of {history.model}" if history.model else "A training run",
+        question=f"How has the run in {history.run}/ gone?",
         answer=_answer(history),
         answer_range=f"from {history.first_loss:.4f} at the first step",
         key_figures=list(_key_figures(history)),

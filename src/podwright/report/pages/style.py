@@ -64,7 +64,7 @@ _TEMPLATE = {
         "plot_bgcolor": "white",
         "margin": {"l": 8, "r": 16, "t": 12, "b": 8},
         "xaxis": _AXIS,
-        "yaxis": _AXIS,
+        "yaxis": _AXIS | {"ticklabelstandoff": 4},
         # Above the plot, where it wraps on a phone and takes none of the width.
         "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
         "hoverlabel": {"bgcolor": "white", "bordercolor": GREY, "font": {"color": INK}},
