@@ -92,6 +92,15 @@ def test_adding_a_suggestion_to_a_recipe_gives_what_it_promised(tmp_path):
         assert (after.batch, after.step_time_s) == pytest.approx((8, each.step_time_s))
 
 
+def test_a_lean_optimizer_is_not_promised_weights_that_llama_factory_widens(tmp_path):
+    recipe = "model_name_or_path: Qwen/Qwen3-8B\nfinetuning_type: full\nbf16: true\n"
+    question = {"on": "1xa100-80gb", "micro_batch": 1}
+    cures = diagnose(saved(tmp_path, "a.yaml", recipe), **question).suggestions
+    assert "optim: adamw_bnb_8bit, pure_bf16: true" in [cure.words for cure in cures]
+    lean = diagnose(saved(tmp_path, "a.yaml", f"{recipe}optim: adamw_bnb_8bit"), **question)
+    assert "twice their memory" in lean.findings[0].text
+
+
 def test_the_part_and_the_rank_that_overflow(tmp_path):
     # Half of 8B parameters takes 7.5 GiB as weights and 15 as gradients, and 45 more for Adam.
     path = saved(tmp_path, "a.sh", megatron("--bf16 --pipeline-model-parallel-size 2"))
@@ -110,6 +119,7 @@ def test_a_time_outside_the_range_says_what_to_look_at(measured, verdict, hint):
     assert hint in next(finding.text for finding in found.findings if finding.topic == "measured")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "on", "options"),
     [
@@ -139,7 +149,7 @@ def test_an_exported_plan_reads_back_the_same(tmp_path, model, on, options):
     assert read.peak_memory_gib == pytest.approx(planned.peak_memory_gib)
 
 
-@pytest.mark.parametrize("stack", ["deepspeed", "torchtitan"])
+@pytest.mark.parametrize("stack", ["megatron", "deepspeed", "torchtitan"])
 def test_an_exported_config_alone_reads_back_the_same(tmp_path, stack):
     question = {"model": "qwen3-8b", "on": "8xh100", "seq_len": "4k", "recompute": "full"}
     planned = podwright.estimate(**question, batch=64, zero=3, stack=stack)

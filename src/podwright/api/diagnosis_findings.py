@@ -8,6 +8,7 @@ from typing import Literal
 from podwright.api.estimate import Estimate
 from podwright.frameworks.read.settle import Settings
 from podwright.frameworks.read.setup import Setup
+from podwright.frameworks.read.wording import hides_wide_weights
 from podwright.profile.profile import Profile
 from podwright.training.job import training_precisions
 from podwright.training.layout import Layouts
@@ -77,6 +78,12 @@ def findings(
     if job.precision == "fp32" and training_precisions(job.cluster.chip)[0] != "fp32":
         yield Finding("precision", _in_fp32(setup, settings))
     yield from (Finding("caution", f"{text.rstrip('.')}.") for text in setup.cautions)
+    if hides_wide_weights(setup, job, estimate.layout):
+        yield Finding(
+            "caution",
+            f"{setup.framework} keeps the weights and gradients in fp32 here, and they are priced "
+            "in 16 bits: expect twice their memory.",
+        )
     if faults := launch_faults(job, row):
         yield Finding(
             "launch",

@@ -117,7 +117,9 @@ def cures(found: list[Tweak], job: Job, now: Breakdown, safe_bytes: float) -> li
         return danger(tweak.change.job, tweak.parts), tweak.parts.step_s
 
     enough = [tweak for tweak in found if cost(tweak)[0] < danger(job, now)]
-    best = one_a_knob(sorted(enough, key=cost))
+    # Of those that change what is learned, the gentlest is the first that was found.
+    enough.sort(key=lambda tweak: cost(tweak)[: 1 if tweak.change.learning else 2])
+    best = sorted(one_a_knob(enough), key=cost)
     if not best and danger(job, now):
         less = [t for t in found if t.parts.peak_bytes <= now.peak_bytes * (1 - _NOTABLE_SAVING)]
         best = one_a_knob(sorted(less, key=lambda tweak: tweak.parts.peak_bytes))

@@ -144,6 +144,9 @@ def test_flags_that_the_shell_would_lose_are_pointed_out(tmp_path):
 def test_the_nodes_come_from_sbatch(tmp_path):
     text = megatron(before="#SBATCH -N 4").replace("torchrun", "torchrun --nnodes $SLURM_NNODES")
     assert values_of(saved(tmp_path, "a.sh", text), "chips") == (32,)
+    text = megatron(before="#SBATCH --nodes=3 --gres=gpu:h100:4")
+    text = text.replace("torchrun --nproc_per_node 8", "srun python")
+    assert values_of(saved(tmp_path, "a.sh", text), "chips") == (12,)
 
 
 @pytest.mark.parametrize("prefix", ["", " 0: ", "[default0]:", "2026-01-05 10:00:01.5 [rank0] "])

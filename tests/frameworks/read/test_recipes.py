@@ -160,9 +160,10 @@ def test_what_is_not_priced_is_named(tmp_path):
         (AXOLOTL + "micro_batch_size: many", "micro_batch_size is 'many'"),
         (AXOLOTL + "gradient_checkpointing: perhaps", "true or false"),
         ("base_model: /no/such/folder", "--model"),
+        (AXOLOTL + "adapter: lroa", "adapter is 'lroa'"),
         ("- a list", "in no format"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_recipes(tmp_path, text, message):
     with pytest.raises(InputError, match=message):

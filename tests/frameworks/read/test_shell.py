@@ -72,6 +72,7 @@ END
 END
         launch $ARGS""",
 }
+DOUBLING = "".join(f"f{n + 1}() {{ f{n}; f{n}; }}\n" for n in range(25))
 
 
 def launched(tmp_path, text):
@@ -138,7 +139,7 @@ def test_nothing_is_run(tmp_path):
         ("f() { f; }; f", "nest deeper"),
         ("source run.sh", "nest deeper"),
         ("A=xx\n" + "A=$A$A\n" * 40, "grows past"),
-        ("".join(f"f{n + 1}() {{ f{n}; f{n}; }}\n" for n in range(25)) + "f25", "expands to"),
+        (f"f0() {{ launch {'x' * 9999}; }}\n" + DOUBLING + "f25", "expands to"),
     ],
     ids=range(8),
 )

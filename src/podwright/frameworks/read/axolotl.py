@@ -1,5 +1,6 @@
 """An Axolotl YAML. Names and defaults: src/axolotl/utils/schemas of 0.18.0 (commit 067b021c)."""
 
+from dataclasses import replace
 from functools import partial
 
 from podwright.frameworks.read.setup import Setup, remarks, words_of
@@ -13,6 +14,7 @@ from podwright.frameworks.read.trainer import (
 )
 from podwright.frameworks.read.values import Assumed, Reader, Setting, Values
 
+_ADAPTERS = {"lora": True, "qlora": True}
 _CHUNKED = ("liger_fused_linear_cross_entropy", "cut_cross_entropy")
 _UNPADDED = "examples shorter than sequence_len: every one is priced at that length"
 
@@ -35,6 +37,7 @@ def read_axolotl(values: Values) -> Setup:
             *state.settings,
         ),
         words=words,
+        widens_weights=state.is_fsdp,
         overlaps_from_zero=state.overlaps_from_zero,
         cautions=tuple(remarks(values, "axolotl", "cautions")),
         unmodelled=(*remarks(values, "axolotl"), *state.unmodelled, *[_UNPADDED] * (not full)),
@@ -61,12 +64,14 @@ def _precision(values: Values) -> str | None:
 
 def _optimizer(values: Values, keeps_master: bool) -> str | Assumed:
     # PEFT keeps adapters in fp32. A whole model stays in the bf16 that it was loaded in.
-    in_fp32 = values.peek("bf16") == "false" or values.peek("adapter") != ""
+    in_fp32 = values.peek("bf16") == "false" or _adapts(values)
     return optimizer_named(values.text("optimizer"), fp32_state=keeps_master or in_fp32)
 
 
 def _adapts(values: Values) -> bool:
-    return values.peek("adapter") in ("lora", "qlora")
+    if values.peek("adapter") in ("", "none"):
+        return False
+    return replace(values, consulted={}).pick(_ADAPTERS, "adapter", default="")
 
 
 def _targets(values: Values) -> str | Assumed | None:

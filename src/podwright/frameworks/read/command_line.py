@@ -72,7 +72,7 @@ def chips_asked(values: Values, script: Script) -> int | None:
         text = values.peek(key) if key else script.scope.variables.get(slurm, "")
         if not (text.isdecimal() and len(text) < 10):
             return None
-        values.consulted[key or slurm] = text
+        values.consulted[key or keys[-1]] = text  # the last key is also that of #SBATCH
         return int(text)
 
     node_keys = ("nnodes", "num_nodes", "nodes")

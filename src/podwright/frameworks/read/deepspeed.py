@@ -36,7 +36,7 @@ def overlaps_from_zero(values: Values) -> int | None:
 
 
 def state_words(values: Values) -> dict[str, str]:
-    unasked = overlaps_from_zero(values) and values.peek(_ZERO + "stage") in ("", "0", "3")
+    unasked = overlaps_from_zero(values) and _stated_stage(values) in ("", "0", "3")
     return words_of("deepspeed", *["deepspeed-overlapping"] * bool(unasked))
 
 
@@ -47,11 +47,18 @@ def _unless_auto(values: Values, key: str) -> int | None:
 def _stage(values: Values) -> int:
     if values.peek(_ZERO + "stage") == "auto":
         raise NotKnownError('the ZeRO stage is "auto", which the launcher fills')
-    return values.pick({str(stage): stage for stage in range(4)}, _ZERO + "stage", default="0")
+    stage = values.whole(_ZERO + "stage", least=0) or 0
+    if stage > 3:
+        raise values.wrong([_ZERO + "stage"], "0, 1, 2 or 3")
+    return stage
+
+
+def _stated_stage(values: Values) -> str:
+    return values.peek(_ZERO + "stage").removesuffix(".0")
 
 
 def _offload(values: Values) -> str | None:
-    stage, parts = values.peek(_ZERO + "stage"), []
+    stage, parts = _stated_stage(values), []
     for part, key, old in (
         ("optimizer", "offload_optimizer", "cpu_offload"),
         ("parameters", "offload_param", "cpu_offload_param"),
@@ -66,7 +73,7 @@ def _offload(values: Values) -> str | None:
 
 
 def _overlap(values: Values) -> bool | None:
-    stage = values.peek(_ZERO + "stage")
+    stage = _stated_stage(values)
     return None if stage in ("", "0") else values.on(_ZERO + "overlap_comm", default=stage == "3")
 
 

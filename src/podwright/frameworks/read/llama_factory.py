@@ -34,6 +34,7 @@ def read_llama_factory(values: Values) -> Setup:
         ),
         words=words_of("llama-factory") | (state.words or words_of("llama-factory-unsharded")),
         overlaps_from_zero=state.overlaps_from_zero,
+        widens_weights=state.is_fsdp or values.peek("pure_bf16") != "true",
         cautions=tuple(remarks(values, "llama-factory", "cautions")),
         unmodelled=(
             *remarks(values, "llama-factory"),

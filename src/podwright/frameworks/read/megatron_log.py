@@ -6,7 +6,7 @@ from typing import Any
 
 # Behind any prefix of rank or time. A name of 48 letters or more has no dots, and no bearing.
 _ARGUMENT = re.compile(r"(?<![\w.])([A-Za-z]\w{1,47})[ \t]\.{1,48}[ \t]([^\r\n]{0,2000})")
-_STEP = re.compile(r"elapsed time per iteration \(ms\): (\d{1,9}(?:\.\d{1,9})?)")
+_STEP = re.compile(r"elapsed\stime\sper\siteration\s\(ms\):\s(\d{1,9}(?:\.\d{1,9})?)")
 _SIGNS = ("micro_batch_size", "tensor_model_parallel_size", "num_layers", "hidden_size")
 _WHOLE_BLOCK = 100  # every release has more arguments
 # The newest argument that a whole block has tells its year. None: the newest release.

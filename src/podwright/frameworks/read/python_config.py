@@ -14,8 +14,8 @@ from podwright.frameworks.read.nearby import file_near
 from podwright.frameworks.read.unknown import mark
 from podwright.frameworks.read.values import flattened
 
-# A call is a table of its arguments, with these beside them.
-CALLED, FIRST = "called", "first"
+# A call is a table of its keyword arguments, with its callee and first argument beside them.
+CALLED, FIRST = "type", "flavor"
 FAMILY = "family"  # the package that its model comes from
 _SECTIONS = {"model_spec", "training", "parallelism", "compile", "activation_checkpoint"}
 _MAX_STEPS = 100_000

@@ -28,6 +28,7 @@ class Setup:
     notes: tuple[str, ...] = ()
     derives_micro_batch: bool = False  # from the batch and the accumulation
     overlaps_from_zero: int | None = None  # the stage from which dp traffic overlaps unasked
+    widens_weights: bool = False  # the trained ones, to fp32, whatever the optimizer
     in_fp32: tuple[Setting, ...] = ()  # what follows if the run turns out to be in fp32
 
 

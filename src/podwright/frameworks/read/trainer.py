@@ -27,6 +27,10 @@ class Sharding(NamedTuple):
     keeps_master: bool  # DeepSpeed and FSDP keep fp32 weights for the optimizer
     overlaps_from_zero: int | None = None
 
+    @property
+    def is_fsdp(self) -> bool:
+        return any(setting.name == "fsdp" for setting in self.settings)
+
 
 def model_under(values: Values, *keys: str) -> ModelSpec:
     if not values.text(*keys):

@@ -60,7 +60,7 @@ class Values:
         return f"--{key.replace('_', '-')}" if self.joint == " " else key
 
     def spelt(self, key: str) -> str:
-        value = self.content[key]
+        value = self.consulted.get(key, self.content.get(key))
         text = str(value).lower() if isinstance(value, bool) else str(value)
         text = text if len(text) <= 60 else f"{text[:57]}..."
         name = self.named(key)
