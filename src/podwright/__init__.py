@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from podwright.api.recommender import RecommenderEstimate, estimate_recommender
     from podwright.api.reshaping import TransformerCodesign
     from podwright.api.roofline import Roofline, roofline
+    from podwright.api.run_history import RunHistory, run_history
     from podwright.api.running import train
     from podwright.api.scaling_answer import ScaleBudget
     from podwright.api.scaling_budget import scale_budget
@@ -76,6 +77,7 @@ __all__ = [
     "RecommenderEstimate",
     "Roofline",
     "RunError",
+    "RunHistory",
     "ScaleBudget",
     "ScalingFit",
     "ScalingFits",
@@ -112,6 +114,7 @@ __all__ = [
     "pod_wire",
     "prices",
     "roofline",
+    "run_history",
     "scale_budget",
     "systolic",
     "train",
@@ -163,6 +166,7 @@ _MODULES = {
     "api.export": ("Export", "export"),
     "report.pages.write": ("write_csv", "write_report"),
     "api.diagnosis": ("Diagnosis", "diagnose"),
+    "api.run_history": ("RunHistory", "run_history"),
     "evidence.nearby": ("MeasuredRun",),
     "base.errors": ("InputError", "NoPlanError", "PodwrightError", "RunError"),
     "training.layout": ("Layout",),

@@ -6,6 +6,7 @@ import pytest
 
 from podwright.training.schedules import bubble_s, stages_in_flight
 from podwright.training.stages import stage_slots
+from podwright.training.timeline_orders import orders
 from tests.training import simulation
 from tests.training.helpers import one_row
 
@@ -21,7 +22,7 @@ RATIOS = [(1, 2, 1), (1, 2.3, 0.7), (1, 3.2, 0.8), (1, 2, 1.2)]
 def error(schedule, pp, vpp, count, ratio, stage_costs=None):
     """Of the closed form's step, relative to the simulated one."""
     costs = np.ones(pp * vpp) if stage_costs is None else stage_costs
-    ranks = simulation.orders(schedule, pp, vpp, count)
+    ranks = orders(schedule, pp, vpp, count)
     simulated_s = simulation.step_s(ranks, *(costs * part for part in ratio))
     slowest = max(
         sum(costs[stage] for bundle in order for kind, stage, _ in bundle if kind == "F") / count
@@ -47,7 +48,7 @@ def counts(schedule, pp):
 
 @pytest.mark.parametrize(("schedule", "vpp"), EVERY)
 def test_the_simulation_runs_every_pass_once(schedule, vpp):
-    tasks = [t for order in simulation.orders(schedule, 4, vpp, 8) for b in order for t in b]
+    tasks = [t for order in orders(schedule, 4, vpp, 8) for b in order for t in b]
     passes = list(product(range(4 * vpp), range(8)))
     for kinds in ("F", "BI", "BW"):
         assert sorted(task[1:] for task in tasks if task[0] in kinds) == passes
@@ -69,7 +70,7 @@ def test_the_simulation_orders_work_as_pytorch_does(schedule, theirs, pp, vpp, c
         microbatches_per_round=count // max(count // pp, 1),
         _n_microbatches=count,
     )
-    for rank, order in enumerate(simulation.orders(schedule, pp, vpp, count)):
+    for rank, order in enumerate(orders(schedule, pp, vpp, count)):
         actions = getattr(schedules, theirs)._calculate_single_rank_operations(settings, rank)
         expected = [str(action) for action in actions if action]
         assert [f"{stage}{kind}{item}" for ((kind, stage, item),) in order] == expected
@@ -80,7 +81,7 @@ def test_stages_in_flight_are_exact(schedule, vpp):
     for pp in (2, 4, 6):
         row = one_row(schedule=schedule, pp=pp, vpp=vpp)
         for count in counts(schedule, pp):
-            ranks = simulation.orders(schedule, pp, vpp, count)
+            ranks = orders(schedule, pp, vpp, count)
             most = stages_in_flight(row, np.array([count]), np.arange(pp))
             expected = [simulation.most_in_flight(order) for order in ranks]
             assert np.broadcast_to(most, pp).tolist() == expected

@@ -1,9 +1,9 @@
 """`Estimate`: the answer for one layout."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from podwright.model.inputs import inputs_in_words
 from podwright.profile.machine import LOCAL
 from podwright.profile.profile import Calibration, Profile
 from podwright.training.advice import bottleneck
-from podwright.training.breakdown import break_down
+from podwright.training.breakdown import Breakdown, break_down
 from podwright.training.job import Job
 from podwright.training.layout import Layout, Layouts
 from podwright.training.pricing import Pricer, constant_keys
@@ -90,13 +90,14 @@ class Estimate:
     calibrated_on_runs: int  # of the user's own, in the profile
     notes: tuple[str, ...]
     _job: Job = field(repr=False)
-    _advise: Callable[[], str] = field(repr=False, compare=False)
+    _profile: Profile = field(repr=False, compare=False)
+    _parts: Breakdown = field(repr=False, compare=False)
     _calibration: Calibration | None = field(repr=False)
 
     @cached_property
     def bottleneck(self) -> str:
         """What limits this run and what would help. Pricing the cures waits until it is asked."""
-        return self._advise()
+        return bottleneck(self._job, self.layout, self._parts, self._profile)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -192,7 +193,8 @@ def estimates(
             tokens=tokens,
             compute_days=days,
             compute_days_range=None if days is None else (days * fast, days * slow),
-            _advise=partial(bottleneck, placed, layout, parts, profile),
+            _profile=profile,
+            _parts=parts,
             warnings=trust.warnings,
             nearest_runs=nearest,
             calibrated_on_runs=site.runs if site and site.covers(*scopes) else 0,

@@ -64,7 +64,7 @@ def _cause(job: Job, smallest: Breakdown, layouts: int, margin: float) -> str:
 
 def _remedy_lines(changes: list[Remedy], step_s: float) -> Iterator[str]:
     if changes:
-        yield f"With memory to spare, a step would take {_seconds(step_s)}. These changes would fit:"
+        yield f"With memory to spare, a step would take {_seconds(step_s)}. These would fit:"
     for remedy in changes:
         host = f", and {remedy.host_memory_gib:,.0f} GiB of the host's" * (
             remedy.host_memory_gib >= 0.5

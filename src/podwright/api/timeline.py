@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 
 from podwright.api.estimate import Estimate
-from podwright.evidence.machine import machine_profile
-from podwright.profile.profile import profile_with
 from podwright.training.search import complete
 from podwright.training.timeline import Timeline, timeline
 
@@ -14,13 +12,10 @@ _WORTH_SAYING = 0.001
 
 def step_timeline(estimate: Estimate) -> Timeline:
     """Past `MOST_PASSES`, the micro-batches in the middle of the step are condensed."""
-    job, site, pins = estimate._job, estimate._calibration, estimate.layout.pins()
-    profile = profile_with(site)
-    if site and site.machine:
-        profile = machine_profile(site.machine, job.cluster, site)
+    pins = estimate.layout.pins()
     if estimate.axis_order:
         pins["axis_order"] = estimate.axis_order
-    return timeline(*complete(job, pins, profile), MOST_PASSES)
+    return timeline(*complete(estimate._job, pins, estimate._profile), MOST_PASSES)
 
 
 def timeline_notes(estimate: Estimate, step: Timeline) -> Iterator[str]:

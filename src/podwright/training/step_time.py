@@ -36,6 +36,7 @@ class StepTime:
     forward: PassTime  # [layer, row of LayerWork]
     rerun: PassTime
     backward: PassTime
+    weight_s: Floats  # the part of `backward` that makes weight gradients
     passes: Floats  # [layer, layout]: of each layer, on the slowest rank, in one step
     # Seconds of the step, for each layout.
     layers_s: Floats
@@ -92,6 +93,7 @@ def price_time(work: Work, constants: TrainingConstants) -> StepTime:
         forward=forward,
         rerun=rerun,
         backward=backward,
+        weight_s=weight_s,
         passes=passes * micro_batches,
         layers_s=layers_s,
         bubble_s=idle_s,

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from podwright.base.columns import Floats
-from podwright.training.accounts import PassWork
 from podwright.training.breakdown import break_down
 from podwright.training.layout import Layouts
 from podwright.training.pricing import Pricer
 from podwright.training.stages import layers_per_stage
-from podwright.training.step_time import _matmul_rate, price_time
+from podwright.training.step_time import price_time
 
 Parts = dict[str, float]  # seconds, under the names of a breakdown, in the order in which they run
 # What follows the last pass. Any other part that is left over comes after these.
@@ -36,8 +35,7 @@ def passes_of(pricer: Pricer, row: Layouts) -> Passes:
     held = np.array([np.bincount(cut, minlength=len(job.layers)) for cut in cuts])  # [stage, layer]
 
     column = work.layer_row[0]
-    weight_s = PassWork(*work.layers.backward).weight_gradient_s
-    weight_s = weight_s / _matmul_rate(work.layers, pricer.constants)
+    weight_s = time.weight_s
     # Each pass sends its result on. While the pipeline fills and drains, a rank also waits for the
     # two sends of each other rank.
     trip_s = step.time_s["pipeline_transfers"] / (count * layout.vpp + pp - 1)
