@@ -149,6 +149,7 @@ def rewound(out, copy):
     return copy
 
 
+@pytest.mark.slow
 def test_a_resumed_run_has_the_same_bits_and_merges(home, run, tmp_path):
     out = rewound(run[0], tmp_path / "run")
     assert "Resuming from step 3" in train(home, out, f"{run[1]} --merge")[1]
