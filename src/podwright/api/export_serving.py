@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from podwright.api.serving_plan_file import SavedPool, SavedServingPlan
+from podwright.api.serving_replica import ReplicaFit
 from podwright.api.serving_result import ServingPlan
 from podwright.base.errors import InputError
 from podwright.frameworks.write import vllm
@@ -25,9 +26,13 @@ def as_saved(answer: ServingPlan) -> SavedServingPlan:
         from_log=answer.logged_requests is not None,
         targets=answer.targets,
         profile=fit.server.profile.calibration,
-        pool=SavedPool(replicas=fit.replicas, replica=fit.server.replica),
-        prefill=prefill and SavedPool(replicas=prefill.replicas, replica=prefill.server.replica),
+        pool=_pool(fit),
+        prefill=_pool(prefill) if prefill else None,
     )
+
+
+def _pool(fit: ReplicaFit) -> SavedPool:
+    return SavedPool(replicas=fit.replicas, replica=fit.server.replica)
 
 
 def serving_export(plan: SavedServingPlan, to: str | None, *, slurm: bool) -> Written:

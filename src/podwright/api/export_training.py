@@ -74,7 +74,7 @@ def _refusal(target: Target, faults: list[str], cure: str) -> InputError:
 def _other_stacks(job: Job) -> str:
     able = [name for name, target in TARGETS.items() if not lasting_faults(job, target)]
     if not able:
-        return f"Change that, as no --stack has an export of this job on {job.cluster.chip.key}."
+        return f"Change that: on {job.cluster.chip.key}, no other --stack exports it either."
     return f"Change that, or plan with --stack {listed(able, 'or')}."
 
 

@@ -14,11 +14,12 @@ from podwright.frameworks.write.maxtext_model import (
 )
 from podwright.frameworks.write.shape import shape_of
 from podwright.model.adapters import Lora
+from podwright.model.operations import Projection
 from podwright.training.job import Job
 
 VERSION = "MaxText at commit e591f30c (0.2.4)"
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
-_OPTIMIZERS = {"adamw": "adamw", "adamw-bf16": "adamw", "muon": "muon", "sgd": "sgd"}
+_OPTIMIZERS = {"adamw": "adamw", "muon": "muon", "sgd": "sgd"}
 _POLICIES = {"none": "none", "keep-matmuls": "minimal", "keep-qkv": "save_qkv_proj", "full": "full"}
 _QKV = ("query_proj", "key_proj", "value_proj", "qkv_proj")
 # What each policy keeps beside a block's input, and so can send to the host.
@@ -27,7 +28,7 @@ _KEPT = {
     "keep-qkv": _QKV,
     "keep-matmuls": (*_QKV, "out_proj", "mlpwi", "mlpwi_0", "mlpwi_1", "mlpwo"),
 }
-_MODULES = {"q": "query", "k": "key", "v": "value", "o": "out"}
+_MODULES: dict[Projection, str] = {"q": "query", "k": "key", "v": "value", "o": "out"}
 _MODULES |= {"gate": "wi_0", "up": "wi_1", "down": "wo"}
 # From its benchmarks/xla_flags_library.py.
 _HIDES_DP = (
@@ -70,7 +71,7 @@ def launch(run: Run) -> Launch:
     job, layout = run.job, run.layout
     on_tpu = job.cluster.chip.kind == "tpu"
     fused = "flash" if on_tpu else "cudnn_flash_te"
-    narrow = job.frozen_bytes == 2 if job.lora else job.optimizer == "adamw-bf16"
+    narrow = bool(job.lora) and job.frozen_bytes == 2
     settings = {
         **model_settings(job),
         "hardware": "tpu" if on_tpu else "gpu",

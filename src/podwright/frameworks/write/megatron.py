@@ -15,7 +15,7 @@ DATA_NEEDS = (
     Need("DATA", "the prefix of the .bin and .idx files that tools/preprocess_data.py wrote"),
     Need("TOKENIZER", "the folder or hub id of its tokenizer"),
 )
-_OPTIMIZERS = {"adamw": "adam", "muon": "muon", "sgd": "sgd"}
+_OPTIMIZERS = {"adamw": "adam", "adamw-bf16": "adam", "muon": "muon", "sgd": "sgd"}
 
 
 def job_faults(job: Job) -> Iterator[str]:
@@ -36,8 +36,8 @@ def layout_faults(run: Run) -> Iterator[str]:
     job, layout = run.job, run.layout
     if layout.zero > 1 and job.optimizer == "muon":
         yield f"zero {layout.zero} with --optimizer muon (give --zero 1)"
-    if "optimizer" in job.offload and run.shards == 1 < run.replicas:
-        yield "--offload optimizer without ZeRO (give --zero 1)"
+    if _is_precision_aware(job) and run.shards == 1 < run.replicas:
+        yield "an offloaded or 16-bit optimizer without ZeRO (give --zero 1)"
     expert_copies = run.replicas * layout.tp // (layout.ep * run.expert_tp)
     if job.experts and expert_copies % _instances(run):
         yield (
@@ -111,7 +111,7 @@ def _degrees(run: Run) -> dict[str, object]:
 def _state(run: Run) -> dict[str, object]:
     job, layout = run.job, run.layout
     offloads, fsdp = "optimizer" in job.offload, layout.zero > 1
-    distributed = layout.zero > 0 or offloads
+    distributed = layout.zero > 0 or _is_precision_aware(job)
     return {
         "bf16": job.wide_precision == "bf16",
         "fp16": job.wide_precision == "fp16",
@@ -130,7 +130,9 @@ def _state(run: Run) -> dict[str, object]:
         "overlap-grad-reduce": job.overlaps("dp"),
         "overlap-param-gather": job.overlaps("dp") and distributed,
         "optimizer-cpu-offload": offloads,
-        "use-precision-aware-optimizer": offloads,
+        "use-precision-aware-optimizer": _is_precision_aware(job),
+        "exp-avg-dtype": job.optimizer == "adamw-bf16" and "bf16",
+        "exp-avg-sq-dtype": job.optimizer == "adamw-bf16" and "bf16",
     }
 
 
@@ -198,13 +200,18 @@ def _instances(run: Run) -> int:
     return run.replicas // run.shards if run.layout.zero else 1
 
 
+def _is_precision_aware(job: Job) -> bool:
+    """A path of its distributed optimizer, which offloading uses too."""
+    return "optimizer" in job.offload or job.optimizer == "adamw-bf16"
+
+
 def _has_sinks(job: Job) -> bool:
     return getattr(job.attentions[0], "sinks", False)
 
 
 def _gathers_8_bit(run: Run) -> bool:
     job = run.job
-    sharded_adam = run.layout.zero > 0 and job.optimizer == "adamw" and not job.steps_on_host
+    sharded_adam = run.layout.zero > 0 and "adamw" in job.optimizer and not job.steps_on_host
     return job.is_8_bit and job.stack.gathers_8_bit and sharded_adam
 
 

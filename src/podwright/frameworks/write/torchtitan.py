@@ -7,6 +7,7 @@ from podwright.frameworks.write import shape as has
 from podwright.frameworks.write.launch import File, Launch, Need, Run
 from podwright.frameworks.write.shape import Shape, features, lacking, mlp_feature, shape_of
 from podwright.frameworks.write.templates import filled
+from podwright.model.operations import Projection
 from podwright.model.spec import LatentAttention
 from podwright.training.job import Job
 from podwright.training.stages import layers_per_stage
@@ -30,7 +31,15 @@ _SCHEDULES = {  # by whether a rank has several stages
     ("zero-bubble", True): "InterleavedZeroBubble",
     ("dualpipe", True): "DualPipeV",
 }
-_MODULES = {"q": "wq", "k": "wk", "v": "wv", "o": "wo", "gate": "w1", "up": "w3", "down": "w2"}
+# One configuration builds both the keys and the values.
+_MODULES: dict[Projection, str] = {
+    "q": "wq",
+    "k": "wkv",
+    "o": "wo",
+    "gate": "w1",
+    "up": "w3",
+    "down": "w2",
+}
 _UNSCALED = "original_max_position_embeddings"
 
 
@@ -39,6 +48,8 @@ def job_faults(job: Job) -> Iterator[str]:
     yield from lacking(job, _FAMILIES[family]) or _fixed_sizes(job, family)
     if job.lora and job.experts:
         yield "--lora on a model with experts"
+    if job.lora and job.lora.adapts("k") != job.lora.adapts("v"):
+        yield "--lora-targets with only one of k and v"
     if job.lora and job.lora.is_quantized:
         yield f"--base-precision {job.lora.base_precision}"
     if job.optimizer not in ("adamw", "adamw-bf16"):

@@ -23,7 +23,8 @@ _OPTIMIZERS = {
     "sgd": "sgd",
 }
 _PROJECTIONS = ("q", "k", "v", "o", "gate", "up", "down")
-# The modules of those projections, in families that do not call them q_proj and so on.
+# The modules of those projections, in families that do not call them q_proj and so on. A dash
+# stands for one that the family lacks, and a question mark for one that no name picks out alone.
 _MODULES = {
     family: dict(zip(_PROJECTIONS, modules.split(), strict=True))
     for families, modules in {
@@ -33,7 +34,9 @@ _MODULES = {
         "phi3": "qkv_proj qkv_proj qkv_proj o_proj gate_up_proj gate_up_proj down_proj",
         "phi": "q_proj k_proj v_proj dense - fc1 fc2",
         "opt bart marian whisper": "q_proj k_proj v_proj out_proj - fc1 fc2",
-        "t5 mt5": "q k v o - - wo",
+        "mixtral": "q_proj k_proj v_proj o_proj w1 w3 w2",
+        "t5 mt5": "q k v o ? ? wo",
+        "bert roberta xlm-roberta": "query key value attention.output.dense - intermediate.dense ?",
     }.items()
     for family in families.split()
 }
@@ -47,8 +50,14 @@ def job_faults(job: Job) -> Iterator[str]:
         yield f"--optimizer {job.optimizer}"
     if job.stack.chunks_loss and not _writes_text(model):
         yield "--loss chunked for a model that is no language model"
+    if lora and "all" not in lora.targets:
+        named = kind_of(model) == "decoder" or model.family in _MODULES
+        if not named or "?" in _modules(model, lora):
+            yield f"--lora-targets {'+'.join(lora.targets)} for {model.family} (give all)"
+        if job.experts and lora.adapts("gate") != lora.adapts("up"):
+            yield "--lora-targets with only one of gate and up, which experts hold as one"
     if lora and lora.base_precision == "fp4" and model.quantization:
-        yield "--base-precision fp4 on a checkpoint in MXFP4 or NVFP4"
+        yield "--base-precision fp4 on a checkpoint in MXFP4 or NVFP4 (give nf4 or bf16)"
 
 
 def layout_faults(run: Run) -> Iterator[str]:
@@ -69,20 +78,23 @@ def launch(run: Run) -> Launch:
     ready_made = lora and lora.base_precision == "int4" and stored != "int4"
     source = None if ready_made else hub_id(model)
     config = None if source or lora else _config(model)
+    quantization = lora and lora.base_precision != stored and _quantization(job, lora)
     content = filled(
         "transformers",
         source=source,
         config=config,
         auto_class=_auto_class(model),
         loading=_loading(run),
-        quantization=lora and lora.base_precision != stored and _quantization(job, lora),
+        quantization=quantization,
         lora=lora and _lora(model, lora),
+        widens=bool(quantization) and job.stack.widens_ends and not zero.zero_stage(run),
         fp32_adapters=job.optimizer != "adamw-bf16",
         training=_training(run),
         trained=trainable_parameters(model, lora),
         reads_text=_writes_text(model),
         seq_len=job.seq_len,
         steps=run.steps,
+        expects_flash=bool(job.attentions) and job.stack.attention == "flash",
     )
     weights = "a GPTQ checkpoint" if ready_made else "the weights"
     data = "a JSON Lines file with a text in each line"
@@ -140,10 +152,11 @@ def _loading(run: Run) -> dict[str, object]:
         autocasts = _keeps_fp32(job) and not zero.zero_stage(run)
         dtype = "float32" if autocasts else _DTYPES[job.precision]
     loading: dict[str, object] = {"dtype": dtype}
-    if job.attentions:
-        sinks = any(getattr(each, "sinks", False) for each in job.attentions)
-        fused = "flex_attention" if sinks else "sdpa"
-        loading["attn_implementation"] = fused if job.stack.attention == "flash" else "eager"
+    sinks = any(getattr(each, "sinks", False) for each in job.attentions)
+    if job.stack.attention == "standard":
+        loading["attn_implementation"] = "eager"
+    elif sinks or job.model.family == "gemma2":  # SDPA, the default, has no sinks and no soft cap
+        loading["attn_implementation"] = "flex_attention"
     return loading
 
 
@@ -161,18 +174,21 @@ def _quantization(job: Job, lora: Lora) -> dict[str, object] | None:
     }
 
 
-def _lora(model: ModelSpec, lora: Lora) -> dict[str, object]:
+def _modules(model: ModelSpec, lora: Lora) -> list[str]:
     names = {name: [f"{name}_proj"] for name in _PROJECTIONS}
     if model.family in _MODULES:
         names = {name: [module] for name, module in _MODULES[model.family].items()}
     if any(isinstance(mixer, LatentAttention) for mixer in model.mixers):
         names["q"] += ["q_a_proj", "q_b_proj"]
         names["k"] = names["v"] = ["kv_a_proj_with_mqa", "kv_b_proj"]
-    chosen = {module for name in lora.targets for module in names.get(name, ())} - {"-"}
+    return sorted({module for name in lora.targets for module in names.get(name, ())} - {"-"})
+
+
+def _lora(model: ModelSpec, lora: Lora) -> dict[str, object]:
     return {
         "r": lora.rank,
         "lora_alpha": 2 * lora.rank,
-        "target_modules": "all-linear" if "all" in lora.targets else sorted(chosen),
+        "target_modules": "all-linear" if "all" in lora.targets else _modules(model, lora),
         "task_type": "CAUSAL_LM" if _writes_text(model) else None,
     }
 
