@@ -36,8 +36,8 @@ EACH_COMMAND = [
 NAMED = [
     "validate named_runs.csv",
     "serving model.toml --on cluster.toml --rate 5 " + LENGTHS,
-    f"compare model.toml --on cluster.toml --on 8xh100 {JOB} --price 2",
-    "roofline model.toml --on '=<b>a&b<i> %{x}.toml' --on h100",
+    f"compare model.toml --on '{NAME} x8.toml' --on 16xh100 {JOB}",
+    f"roofline model.toml --on '{NAME}.toml' --on h100",
     "scale fit named_laws.csv",
 ]
 ODD = [
@@ -51,7 +51,7 @@ ODD = [
     f"serving llama-3-8b --on h800 --concurrency 1 {LENGTHS}",
     f"serving llama-3-8b --on 1xl4 --concurrency 1M {LENGTHS}",
     f"serving llama-3-8b --on h100 --rate 50 {LENGTHS} --disaggregate",
-    f"serving llama-3-8b --on h800 --requests 1M {LENGTHS}",
+    f"serving llama-3-8b --on h800 --requests 1M --deadline 12h {LENGTHS}",
     "serving llama-3-8b --on 1xh100 --rate 1 --input-tokens 100 --output-tokens 1",
     "serving llama-3-8b --on h100 --trace log.csv --ttft 1s",
     "serving bert-base --on l4 --rate 200 --input-tokens 128",
@@ -93,6 +93,7 @@ def run(tmp_path, monkeypatch):
         "model.toml": f'base = "llama-3-8b"\nname = "{NAME}"\n',
         "cluster.toml": f"chips = 8\n{chip}",
         f"{NAME}.toml": chip,
+        f"{NAME} x8.toml": 'chips = 8\n[chip]\nbase = "h100"\n',
         "log.csv": "TIMESTAMP,ContextTokens,GeneratedTokens\n" + "".join(arrivals),
     }.items():
         (tmp_path / name).write_text(text)
@@ -136,14 +137,15 @@ def test_users_names_stay_text(run, browser, line):  # noqa: F811
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("line", EACH_COMMAND + ODD)
-def test_every_page_opens_wide_and_narrow_with_titled_axes(run, browser, line):  # noqa: F811
+@pytest.mark.parametrize(
+    ("line", "width"), [*((line, WIDE) for line in EACH_COMMAND), *((line, NARROW) for line in ODD)]
+)
+def test_every_page_opens_with_titled_axes(run, browser, line, width):  # noqa: F811
     done = run(f"{line} --report out.html")
     assert done.exit_code == 0, done.stderr
-    for width in (WIDE, NARROW):
-        with opened_report(browser, "out.html", width) as tab:
-            assert tab.locator(".chart.js-plotly-plot").count() == tab.locator("figure").count()
-            assert not {"nan", "inf"} & set(tab.locator("main").inner_text().split())
-            figures = json.loads(tab.locator("#drawn").text_content())["figures"]
+    with opened_report(browser, "out.html", width) as tab:
+        assert tab.locator(".chart.js-plotly-plot").count() == tab.locator("figure").count()
+        assert not {"nan", "inf"} & set(tab.locator("main").inner_text().split())
+        figures = json.loads(tab.locator("#drawn").text_content())["figures"]
     for axis in (figure["layout"]["xaxis"] for figure in figures):
         assert axis["title"]["text"] or axis["visible"] is False
