@@ -1,0 +1,82 @@
+"""Answers and messages as HTML, since Streamlit's text elements read users' text as Markdown."""
+
+import html
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.resources import files
+from typing import NamedTuple
+
+from podwright.report.pages.page import Page
+from podwright.report.pages.write import render_html
+from podwright.report.text import printable
+
+_BODY = re.compile(r'<main>(.*?)(<section class="card" id="table">.*)</main>', re.DOTALL)
+_DETAILS = re.compile(r'<dl class="details">.*?</dl>', re.DOTALL)
+_WARNINGS = re.compile(r'<section class="card warnings".*?</section>', re.DOTALL)
+
+
+class Parts(NamedTuple):
+    """A report without its charts, cut where the form and the charts go in."""
+
+    lead: str
+    details: str
+    basis: str
+
+
+def parts_of(page: Page) -> Parts:
+    """Users' text is escaped by then, so it cannot move a cut."""
+    ((top, basis),) = _BODY.findall(render_html(replace(page, draw=tuple)))
+    cards = _WARNINGS.findall(top)
+    cards += [f'<section class="card">{found}</section>' for found in _DETAILS.findall(top)]
+    return Parts(
+        lead=_framed(_WARNINGS.sub("", _DETAILS.sub("", top))),
+        details=_framed("".join(cards)) if cards else "",
+        basis=_framed(basis.replace("<a ", '<a target="_blank" ')),
+    )
+
+
+def style() -> str:
+    """The reports' rules, held within their frame, and then the page's own."""
+    reports = (files("podwright.report.pages") / "templates" / "page.css").read_text("utf-8")
+    own = (files(__package__) / "web.css").read_text("utf-8")
+    return f"<style>.report {{{reports.replace(':root', '&')}}}\n{own}</style>"
+
+
+def message(heading: str, lines: Sequence[str], *, kind: str) -> str:
+    """The command line's lines, with their indents."""
+    rows = (
+        f'<p class="indent-{len(line) - len(line.lstrip())}">{_prose(line.strip())}</p>'
+        for line in lines
+    )
+    return _framed(
+        f'<section class="card message {kind}" role="alert"><h2>{_prose(heading)}</h2>'
+        f"{''.join(rows)}</section>"
+    )
+
+
+def caption(title: str, takeaway: str) -> str:
+    return _framed(f"<h2>{_prose(title)}</h2><p>{_prose(takeaway)}</p>")
+
+
+def remarks(*lines: str) -> str:
+    return _framed("".join(f'<p class="remark">{_prose(line)}</p>' for line in lines))
+
+
+def command(line: str) -> str:
+    return _framed(f"<pre>{_text(line)}</pre>")
+
+
+def _prose(line: str) -> str:
+    """Messages put commands in backticks."""
+    return re.sub("`([^`]+)`", r"<code>\1</code>", _text(line))
+
+
+def _text(line: str) -> str:
+    """A flag does not break at its hyphens."""
+    text = html.escape(printable(line))
+    return re.sub(r"--[a-z][a-z-]*", r'<span class="flag">\g<0></span>', text)
+
+
+def _framed(inner: str) -> str:
+    return f'<div class="report">{inner}</div>'

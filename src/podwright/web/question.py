@@ -1,0 +1,88 @@
+"""A visitor's question, as arguments of the API and as a command line."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from podwright.base.errors import InputError, one_of, quoted
+from podwright.hardware.load import is_local
+from podwright.model.load import CONFIG, is_preset
+from podwright.web.forms import FORMS, SWITCH, Field, Form
+
+MOST_CHARACTERS = 100  # of a field
+
+
+@dataclass(frozen=True)
+class Question:
+    page: str
+    typed: tuple[str, ...]  # for each of the form's fields
+    config: bytes | None = None  # an uploaded one; the model is then typed as `CONFIG`
+
+    @property
+    def form(self) -> Form:
+        return FORMS[self.page]
+
+    @property
+    def entries(self) -> dict[Field, str]:
+        return dict(zip(self.form.fields, self.typed, strict=True))
+
+
+def default_question(page: str) -> Question:
+    return Question(page, tuple(field.default for field in FORMS[page].fields))
+
+
+def arguments(question: Question) -> dict[str, Any]:
+    """For the form's function. None of them can name a file, a hub's model or this machine."""
+    found: dict[str, list[Any]] = {}
+    for field, value in _given(question):
+        found.setdefault(field.option, []).append(value)
+    return {option: values if values[1:] else values[0] for option, values in found.items()}
+
+
+def command_line(question: Question) -> str:
+    words = ["podwright", *question.form.command.split()]
+    for field, value in _given(question):
+        if field.name == question.form.argument:
+            words.append(str(value))
+        elif field.kind == "switch":
+            words.append(field.flag if value else field.flag.replace("--", "--no-"))
+        else:
+            words += [field.flag, f"{value:.15g}" if isinstance(value, float) else value]
+    return shlex.join(words)
+
+
+def _given(question: Question) -> Iterator[tuple[Field, Any]]:
+    for field, typed in question.entries.items():
+        if len(typed) > MOST_CHARACTERS:
+            raise InputError(
+                f"{field.label} has {len(typed):,} characters. Give at most {MOST_CHARACTERS}."
+            )
+        if text := typed.strip():
+            for word in text.split() if field.kind == "words" else [text]:
+                yield field, _value(field, word, uploaded=question.config is not None)
+
+
+def _value(field: Field, text: str, *, uploaded: bool) -> object:
+    if field.kind == "model" and uploaded:
+        return Path(CONFIG)  # in the worker's own folder
+    # The API takes a preset's name as the preset, whatever files there are.
+    if field.kind == "model" and not is_preset(text):
+        raise InputError(
+            f"{quoted(text)} is no preset, and this page opens no path and no hub id. "
+            "Choose a preset, or upload a config.json."
+        )
+    # Hardware comes from a file only under a name that holds .toml.
+    if field.kind == "hardware" and (set(text) & set("./\\~") or is_local(text)):
+        raise InputError(
+            f"{quoted(text)} would be a file or the machine that serves this page, and the page "
+            "reads neither. Name a chip of the catalog, or use the command line."
+        )
+    if field.kind == "switch":
+        return SWITCH[one_of(field.name, text, SWITCH)]
+    if field.kind == "number":
+        with suppress(ValueError):  # the API has the message for what is no number
+            return float(text)
+    return text

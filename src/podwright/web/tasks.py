@@ -1,0 +1,84 @@
+"""What a worker does with a question. It runs in a folder of its own, and hands back plain data."""
+
+import inspect
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import podwright
+from podwright.base.errors import InputError, NoPlanError
+from podwright.model.load import CONFIG
+from podwright.report.pages.page import Page
+from podwright.report.pages.write import page_of, render_csv, render_html
+from podwright.web.markup import Parts, parts_of
+from podwright.web.question import Question, arguments, command_line, default_question
+
+
+@dataclass(frozen=True)
+class Answer:
+    parts: Parts
+    has_plan: bool
+
+
+class Picture(NamedTuple):
+    title: str
+    takeaway: str
+    figure_json: str
+    remark: str
+
+
+def answer(question: Question) -> Answer | tuple[str, ...]:
+    """Or the lines that say why a search found nothing."""
+    try:
+        result, page = _solved(question)
+    except NoPlanError as error:
+        return error.lines
+    serves = isinstance(result, podwright.ServingPlan) and result.fits
+    return Answer(parts_of(page), has_plan=serves or isinstance(result, podwright.Search))
+
+
+def pictures(question: Question) -> list[Picture]:
+    return [
+        Picture(chart.title, chart.takeaway, chart.figure.to_json(), chart.remark)
+        for chart in _solved(question)[1].charts
+    ]
+
+
+def report(question: Question) -> str:
+    return render_html(_solved(question)[1], command_line(question))
+
+
+def table(question: Question) -> str:
+    return render_csv(_solved(question)[1])
+
+
+def plan(question: Question) -> str:
+    result, path = _solved(question)[0], Path("plan.json")
+    (result.best if isinstance(result, podwright.Search) else result).save(path)
+    return path.read_text("utf-8")
+
+
+def export(question: Question, to: str, slurm: bool) -> podwright.Export:
+    return podwright.export(_solved(question)[0], to, slurm=slurm)
+
+
+def warm_up(pages: tuple[str, ...]) -> None:
+    """Import, read and compile what the first question of each page would wait for."""
+    for page in pages:
+        answer(default_question(page))
+        pictures(default_question(page))
+
+
+@lru_cache(maxsize=6)  # a search keeps every layout that it priced
+def _solved(question: Question) -> tuple[Any, Page]:
+    function, given = getattr(podwright, question.form.function), arguments(question)
+    parameters = inspect.signature(function).parameters
+    for field in question.form.fields:
+        parameter = parameters.get(field.option)
+        if parameter and parameter.default is parameter.empty and field.option not in given:
+            raise InputError(f"{field.label} is missing. Give it like {field.default}.")
+    if question.config is not None:
+        Path(CONFIG).write_bytes(question.config)
+    result = function(**given)
+    return result, page_of(result)
