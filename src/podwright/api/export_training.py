@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from podwright.api.estimate import Estimate, estimates
 from podwright.base.errors import InputError
-from podwright.evidence.machine import machine_profile
 from podwright.frameworks.write.launch import Run
 from podwright.frameworks.write.script import Heading, Written, file_alone, shell_script
 from podwright.frameworks.write.shape import listed
@@ -17,7 +16,6 @@ from podwright.frameworks.write.targets import (
     layout_faults,
     on_target,
 )
-from podwright.profile.profile import profile_with
 from podwright.profile.stack import find_stack
 from podwright.training.job import Job
 from podwright.training.search import complete
@@ -34,7 +32,7 @@ def training_export(answer: Estimate, to: str | None, *, slurm: bool) -> Written
     if faults := layout_faults(run, target):
         raise _refusal(target, faults, f"Plan again with --stack {target.name}.")
     here = answer if target.owns(planned.stack) else _repriced(answer, job)
-    launch = target.launch(replace(run, expert_tp=here.expert_tp or 1))
+    launch = target.writer.launch(replace(run, expert_tp=here.expert_tp or 1))
     if slurm and not launch.program:
         raise InputError(
             f"--slurm needs a trainer to start, and {launch.notes[0]} Leave --slurm out, or plan "
@@ -47,14 +45,18 @@ def training_export(answer: Estimate, to: str | None, *, slurm: bool) -> Written
         raise InputError(f"--slurm starts torchrun on GPUs, and {why}. Leave --slurm out.")
 
     notes = (*_notes(answer, here, target), *launch.notes)
-    lines = (*_summary(answer), f"Written for {target.version}.", *(f"Note: {n}" for n in notes))
+    lines = (
+        *_summary(answer),
+        f"Written for {target.writer.VERSION}.",
+        *(f"Note: {n}" for n in notes),
+    )
     heading = Heading(model=answer.model, lines=lines)
     if launch.file and launch.file.is_the_export and not slurm:
         name, text = launch.file.name, file_alone(launch, launch.file, heading, job.cluster)
     else:
         name = f"{target.name}.{'sbatch' if slurm else 'sh'}"
         text = shell_script(launch, heading, job.cluster, slurm=slurm)
-    return Written(target.name, target.version, name, text, notes)
+    return Written(target.name, target.writer.VERSION, name, text, notes)
 
 
 def _own_target(job: Job) -> Target:
@@ -80,9 +82,7 @@ def _other_stacks(job: Job) -> str:
 
 def _repriced(answer: Estimate, job: Job) -> Estimate:
     """The same layout under another stack."""
-    site = answer._calibration
-    profile = machine_profile(site.machine, job.cluster, site) if site and site.machine else None
-    profile = profile or profile_with(site)
+    profile = answer._profile
     pins = answer.layout.pins() | ({"axis_order": answer.axis_order} if answer.axis_order else {})
     return estimates(*complete(job, pins, profile), None, profile)[0]
 

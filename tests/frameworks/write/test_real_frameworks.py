@@ -126,7 +126,7 @@ def test_the_trainer_takes_a_step(lora, tiny, tmp_path):
     yours = {"MODEL" if lora else "TOKENIZER": "base", "DATA": "texts.jsonl", "OUT": "run"}
     command = [sys.executable, "train.py", "--include_num_input_tokens_seen", "true"]
     done = run(command, tmp_path, **yours, LR="1e-3", STEPS="2")
-    assert "the plan" not in done.stderr
+    assert "Planned" not in done.stderr
     state = json.loads((tmp_path / "run/checkpoint-2/trainer_state.json").read_text())
     assert state["num_input_tokens_seen"] == 2 * 4 * 16
     assert (tmp_path / "run" / f"{'adapter_' * bool(lora)}model.safetensors").exists()

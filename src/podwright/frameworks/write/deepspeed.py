@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from podwright.frameworks.write import shape as has
 from podwright.frameworks.write import zero
 from podwright.frameworks.write.launch import File, Launch, Need, Run, options
-from podwright.frameworks.write.megatron import DATA_NEEDS
+from podwright.frameworks.write.megatron import DATA_NEEDS, option_faults
 from podwright.frameworks.write.shape import features, lacking, mlp_feature, shape_of
 from podwright.model.spec import Attention
 from podwright.training.job import Job
@@ -25,16 +25,9 @@ _OPTIMIZERS = {"adamw": "adam", "sgd": "sgd"}
 
 
 def job_faults(job: Job) -> Iterator[str]:
-    if job.lora:
-        yield "--lora"
-    if job.optimizer not in _OPTIMIZERS:
-        yield f"--optimizer {job.optimizer}"
-    elif job.optimizer != "adamw" and "optimizer" in job.offload:
-        yield f"--offload optimizer with --optimizer {job.optimizer}"
-    if job.stack.loss != "full":
-        yield f"--loss {job.stack.loss}"
-    if job.is_8_bit:
-        yield f"--precision {job.precision}"
+    yield from option_faults(job, _OPTIMIZERS)
+    if job.precision == "fp8":
+        yield "--precision fp8"
     if job.overlaps("tp"):
         yield "--tp-overlap"
 

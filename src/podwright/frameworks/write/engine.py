@@ -6,8 +6,18 @@ from podwright.frameworks.write.launch import File, Launch, Need, Run, hub_id, o
 from podwright.model.buildable import transformers_config
 from podwright.model.inputs import fixed_length, inputs_kept
 from podwright.model.toml_spec import preset_names, read_preset
+from podwright.training.job import Job
 
 VERSION = f"Podwright {version('podwright')}"
+
+
+def job_faults(job: Job) -> list[str]:
+    """None: `train` is held to its stack's launch limits and no others."""
+    return []
+
+
+def layout_faults(run: Run) -> list[str]:
+    return []
 
 
 def launch(run: Run) -> Launch:

@@ -19,6 +19,7 @@ from podwright.training.job import Job
 
 VERSION = "MaxText at commit e591f30c (0.2.4)"
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
+_NARROW = {"int8": "int8", "fp8": "fp8_e4m3"}  # its plain fp8 rules out accumulating gradients
 _OPTIMIZERS = {"adamw": "adamw", "muon": "muon", "sgd": "sgd"}
 _POLICIES = {"none": "none", "keep-matmuls": "minimal", "keep-qkv": "save_qkv_proj", "full": "full"}
 _QKV = ("query_proj", "key_proj", "value_proj", "qkv_proj")
@@ -63,7 +64,9 @@ def layout_faults(run: Run) -> Iterator[str]:
         yield f"zero 1 over only {run.shards} replicas (give --fsdp-group {run.replicas})"
     if layout.pp > 1 and _piped_layers(job) < layout.pp * layout.vpp:
         yield f"{layout.pp * layout.vpp} stages for its {_piped_layers(job)} pipelined layers"
-    if job.stack.chunks_loss and _loss_tiles(run) == 1:
+    if not (_per_device_batch(run) * job.seq_len).is_integer():
+        yield f"a pass whose tokens {job.cluster.chips} chips cannot share evenly (change --tp)"
+    elif job.stack.chunks_loss and _loss_tiles(run) == 1:
         yield "--loss chunked where a chip's tokens make no whole chunks"
 
 
@@ -95,7 +98,7 @@ def launch(run: Run) -> Launch:
     if not on_tpu:
         settings["packing"] = False  # cuDNN's attention would need the most texts in a sequence
     if job.is_8_bit:
-        settings |= {"use_qwix_quantization": True, "quantization": job.precision}
+        settings |= {"use_qwix_quantization": True, "quantization": _NARROW[job.precision]}
     needs = {
         "hf_path": Need("DATA", "a hub id or a loader that datasets knows, with a text column"),
         "tokenizer_path": Need("TOKENIZER", "the folder or hub id of a tokenizer"),
@@ -134,7 +137,7 @@ def _per_device_batch(run: Run) -> float:
 
 def _loss_tiles(run: Run) -> int:
     tokens = _per_device_batch(run) * run.job.seq_len
-    return math.gcd(int(tokens), run.job.stack.loss_chunks or 8) if tokens.is_integer() else 1
+    return math.gcd(int(tokens), run.job.stack.loss_chunks or 8)
 
 
 def _mesh(run: Run) -> dict[str, object]:

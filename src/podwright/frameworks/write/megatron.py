@@ -1,6 +1,6 @@
 """Arguments for Megatron-LM's pretrain_gpt.py."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from podwright.base.units import GIB
 from podwright.frameworks.write.launch import Launch, Need, Run, options
@@ -20,9 +20,14 @@ _OPTIMIZERS = {"adamw": "adam", "adamw-bf16": "adam", "muon": "muon", "sgd": "sg
 
 def job_faults(job: Job) -> Iterator[str]:
     yield from model_faults(job)
+    yield from option_faults(job, _OPTIMIZERS)
+
+
+def option_faults(job: Job, optimizers: Collection[str]) -> Iterator[str]:
+    """Those that its forks have too."""
     if job.lora:
         yield "--lora"
-    if job.optimizer not in _OPTIMIZERS:
+    if job.optimizer not in optimizers:
         yield f"--optimizer {job.optimizer}"
     elif job.optimizer != "adamw" and "optimizer" in job.offload:
         yield f"--offload optimizer with --optimizer {job.optimizer}"

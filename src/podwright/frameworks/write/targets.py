@@ -1,7 +1,8 @@
 """The frameworks that a training plan can be written for, and why one cannot take a plan."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -22,17 +23,22 @@ from podwright.training.options import Options, as_run_on, with_overrides
 from podwright.training.space import launch_faults
 
 
-@dataclass(frozen=True, kw_only=True)
-class Target:
-    """It has a stack's name. Its faults are those that the stack's launch limits do not hold."""
+class Writer(Protocol):
+    """A module of this package. Its faults are those that a stack's launch limits do not hold."""
 
-    name: str
-    version: str
+    VERSION: str
+
+    def job_faults(self, job: Job) -> Iterable[str]: ...
+    def layout_faults(self, run: Run) -> Iterable[str]: ...
+    def launch(self, run: Run) -> Launch: ...
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str  # a stack's
+    writer: Writer
     chips: tuple[str, ...] = ("gpu",)  # the kinds that it runs on
     relatives: tuple[str, ...] = ()  # stacks that are this framework, set up in another way
-    job_faults: Callable[[Job], Iterable[str]] = lambda job: ()
-    layout_faults: Callable[[Run], Iterable[str]] = lambda run: ()
-    launch: Callable[[Run], Launch]
 
     def owns(self, stack: Stack) -> bool:
         return stack.name in (self.name, *self.relatives)
@@ -41,48 +47,12 @@ class Target:
 TARGETS = {
     target.name: target
     for target in (
-        Target(
-            name="megatron",
-            version=megatron.VERSION,
-            relatives=("nemo",),
-            job_faults=megatron.job_faults,
-            layout_faults=megatron.layout_faults,
-            launch=megatron.launch,
-        ),
-        Target(
-            name="torchtitan",
-            version=torchtitan.VERSION,
-            job_faults=torchtitan.job_faults,
-            layout_faults=torchtitan.layout_faults,
-            launch=torchtitan.launch,
-        ),
-        Target(
-            name="deepspeed",
-            version=deepspeed.VERSION,
-            job_faults=deepspeed.job_faults,
-            layout_faults=deepspeed.layout_faults,
-            launch=deepspeed.launch,
-        ),
-        Target(
-            name="transformers",
-            version=transformers.VERSION,
-            chips=("gpu", "cpu"),
-            relatives=("swift",),
-            job_faults=transformers.job_faults,
-            layout_faults=transformers.layout_faults,
-            launch=transformers.launch,
-        ),
-        Target(
-            name="maxtext",
-            version=maxtext.VERSION,
-            chips=("tpu", "gpu"),
-            job_faults=maxtext.job_faults,
-            layout_faults=maxtext.layout_faults,
-            launch=maxtext.launch,
-        ),
-        Target(
-            name="podwright", version=engine.VERSION, chips=("gpu", "cpu"), launch=engine.launch
-        ),
+        Target("megatron", megatron, relatives=("nemo",)),
+        Target("torchtitan", torchtitan),
+        Target("deepspeed", deepspeed),
+        Target("transformers", transformers, chips=("gpu", "cpu"), relatives=("swift",)),
+        Target("maxtext", maxtext, chips=("tpu", "gpu")),
+        Target("podwright", engine, chips=("gpu", "cpu")),
     )
 }
 
@@ -112,12 +82,16 @@ def lasting_faults(job: Job, target: Target) -> list[str]:
         return [f"a run on {chip.key}"]
     job = on_target(job, target)
     listed = list(launch_rules.job_faults(job))
-    own = [fault for fault in target.job_faults(job) if not any(fault in each for each in listed)]
+    own = [
+        fault
+        for fault in target.writer.job_faults(job)
+        if not any(fault in each for each in listed)
+    ]
     return own + listed
 
 
 def layout_faults(run: Run, target: Target) -> list[str]:
-    return launch_faults(run.job, _as_row(run.layout)) or list(target.layout_faults(run))
+    return launch_faults(run.job, _as_row(run.layout)) or list(target.writer.layout_faults(run))
 
 
 def _as_row(layout: Layout) -> Layouts:

@@ -78,7 +78,7 @@ def launch(run: Run) -> Launch:
     ready_made = lora and lora.base_precision == "int4" and stored != "int4"
     source = None if ready_made else hub_id(model)
     config = None if source or lora else _config(model)
-    quantization = lora and lora.base_precision != stored and _quantization(job, lora)
+    quantization = lora and lora.base_precision != stored and _quantization(run, lora)
     content = filled(
         "transformers",
         source=source,
@@ -160,7 +160,8 @@ def _loading(run: Run) -> dict[str, object]:
     return loading
 
 
-def _quantization(job: Job, lora: Lora) -> dict[str, object] | None:
+def _quantization(run: Run, lora: Lora) -> dict[str, object] | None:
+    dtype = _DTYPES[run.job.precision]
     if lora.base_precision == "int8":
         return {"load_in_8bit": True}
     if lora.base_precision not in ("nf4", "fp4"):
@@ -169,8 +170,8 @@ def _quantization(job: Job, lora: Lora) -> dict[str, object] | None:
         "load_in_4bit": True,
         "bnb_4bit_quant_type": lora.base_precision,
         "bnb_4bit_use_double_quant": True,
-        "bnb_4bit_compute_dtype": _DTYPES[job.precision],
-        "bnb_4bit_quant_storage": _DTYPES[job.precision],  # which lets ZeRO-3 shard them
+        "bnb_4bit_compute_dtype": dtype,
+        "bnb_4bit_quant_storage": dtype if zero.zero_stage(run) == 3 else "uint8",  # to shard
     }
 
 
