@@ -89,11 +89,11 @@ def test_deepspeed_reads_its_configuration(tmp_path):
     code = (
         "from deepspeed.runtime.config import DeepSpeedConfig\n"
         "c = DeepSpeedConfig('ds_config.json')\n"
-        "print(int(c.zero_config.stage), c.zero_config.offload_param.device.value,"
+        "print(int(c.zero_config.stage), c.zero_config.offload_param.device == 'cpu',"
         " c.gradient_accumulation_steps, c.activation_checkpointing_config.cpu_checkpointing)"
     )
     done = run([python_with(tmp_path, "deepspeed==0.20.3"), "-c", code], tmp_path)
-    assert done.stdout.splitlines()[-1] == "3 cpu 4 True"
+    assert done.stdout.splitlines()[-1] == "3 True 4 True"
 
 
 @pytest.mark.parametrize("stack", ["megatron", "torchtitan", "deepspeed", "podwright"])
