@@ -1,6 +1,6 @@
 """What each page asks. A visitor can set only these fields, so no option for a file is one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from podwright.economics.offers import TERMS
@@ -185,7 +185,7 @@ _SERVING = Form(
     function="plan_serving",
     argument="model",
     rows=(
-        (_MODEL,),
+        (replace(_MODEL, default="qwen3-32b"),),
         (
             _cluster("on", "Chip or cluster", "h100", like=_FLEETS),
             Field("rate", "Requests a second", "20", "none", "Or like 600/min."),
