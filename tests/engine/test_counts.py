@@ -145,8 +145,6 @@ def parameters():
     for ranks, listed in CASES.items():
         for case in listed:
             marks = [pytest.mark.slow] * ("slow" in case)
-            if ":" in case and ("zero=1" in case or "zero=2" in case):
-                marks.append(pytest.mark.xfail(reason="the planner shards a base that stays whole"))
             yield pytest.param(ranks, case, marks=marks)
 
 

@@ -35,6 +35,10 @@ def searched(job, *, heads, kv_heads, experts=1):
         ):
             if zero == 2 and pp > 1 and vpp == 1:
                 continue  # the same as zero 1
+            if not _launches(launch, dp, tp, cp, ep, zero, group):
+                continue
+            if split and schedule == "zero-bubble" and not launch.zero_bubble_splits_sequences:
+                continue
             lone = micro_batch * dp == job.batch
             if job.stack.always_fsdp and ((zero > 1 and pp > 1) or (zero == 2 and lone)):
                 continue  # likewise
@@ -49,6 +53,16 @@ def searched(job, *, heads, kv_heads, experts=1):
                 recompute=recompute,
                 schedule=schedule,
             )
+
+
+def _launches(launch, dp, tp, cp, ep, zero, group):
+    if zero and group < dp * cp and not launch.hybrid_shards:
+        return False
+    if launch.shares_shards == "group":
+        return group % cp == 0 and group * tp % ep == 0
+    if launch.shares_shards == "mesh":
+        return dp % ep == 0 and (zero < 3 or group % (cp * ep) == 0)
+    return True
 
 
 def _policies(job):

@@ -18,7 +18,7 @@ from podwright.campaign.finish import Run
 from podwright.campaign.recovery import checkpoint_bytes, nodes
 from podwright.campaign.schedule import Work, added, schedule_of
 from podwright.economics.costing import Costing
-from podwright.model.counts import forward_flops, parameters
+from podwright.model.counts import parameters, trainable_parameters, training_flops
 from podwright.model.inputs import inputs_in_words
 
 JOULES_PER_MWH = 3.6e9
@@ -36,11 +36,12 @@ def campaign_of(stepped: Sequence[Stepped], conditions: Conditions) -> Campaign:
     """Raises `NoPlanError` if the run is stopped so often that it never ends."""
     model, assumed = stepped[0].job.model, conditions.assumed
     count, tokens = parameters(model), sum(phase.tokens for phase in stepped)
+    saved = max(trainable_parameters(s.job.model, s.job.lora) for s in stepped)
     works = [
         Work(cluster=s.job.cluster, steps=s.steps, step_s=s.step_s, step_s_range=s.step_s_range)
         for s in stepped
     ]
-    schedule_under = cache(partial(schedule_of, count, works))
+    schedule_under = cache(partial(schedule_of, saved, works))
     schedule = schedule_under(assumed)
     pairs = list(zip(stepped, schedule.runs, strict=True))
     for phase, run in pairs:
@@ -60,7 +61,8 @@ def campaign_of(stepped: Sequence[Stepped], conditions: Conditions) -> Campaign:
         tokens=tokens,
         images=sum(phase.steps * (phase.job.images or 0) for phase in stepped) or None,
         flops=sum(
-            3 * forward_flops(s.job.model, s.job.seq_len) * s.job.batch * s.steps for s in stepped
+            training_flops(s.job.model, s.job.seq_len, s.job.lora) * s.job.batch * s.steps
+            for s in stepped
         ),
         days=days,
         days_range=(schedule.range_s[0] / SECONDS_PER_DAY, high_days),
@@ -76,7 +78,7 @@ def campaign_of(stepped: Sequence[Stepped], conditions: Conditions) -> Campaign:
         interruptions=schedule.stops,
         interruptions_range=schedule.stops_range,
         interruptions_by_cause=added(run.interruptions() for run in schedule.runs),
-        checkpoint_gib=checkpoint_bytes(count) / GIB,
+        checkpoint_gib=checkpoint_bytes(saved) / GIB,
         checkpoint="async" if assumed.asynchronous else "blocking",
         chip_hours=sum(holding.bill.chip_hours for holding in holdings),
         **_money_and_power(holdings, tokens, factors_of(schedule.median_s, schedule.range_s)),

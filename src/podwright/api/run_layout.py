@@ -9,7 +9,7 @@ import numpy as np
 from podwright.api.estimate import Estimate, estimates
 from podwright.api.local import local_setting, rank_counts
 from podwright.api.plan_file import SavedPlan
-from podwright.api.run_limits import STACK, check_lora, check_options
+from podwright.api.run_limits import STACK, check_options
 from podwright.base.errors import InputError
 from podwright.base.files import Source
 from podwright.engine.launch.joined import Place
@@ -48,7 +48,6 @@ def choose_layout(
     def best_on(count: int) -> Estimate:
         cluster, constants = local_setting(count, profile, node_ranks=node_ranks)
         job, pins = job_from(model, cluster, options | {"stack": STACK}), pins_from(options)
-        check_lora(job)
         if not auto:
             return estimates(*launchable(job, pins, constants), None, constants)[0]
         priced = price_space(job, pins, constants)

@@ -5,10 +5,8 @@ from typing import get_args
 from podwright.api.run_options import ONLY_FOR_PLANNING
 from podwright.base.errors import InputError, one_of
 from podwright.model.adapters import QUANTIZED_BITS, BasePrecision
-from podwright.model.inputs import kind_of
-from podwright.model.spec import Lstm
 from podwright.profile.stack import Loss, Optimizer, find_stack
-from podwright.training.job import Job, Offload
+from podwright.training.job import Offload
 from podwright.training.options import Options, pins_from
 
 STACK = "podwright"
@@ -36,27 +34,6 @@ def check_options(options: Options) -> None:
         raise InputError(
             f"The engine does not run --lora with --{degree} {pins[degree]}. Give --{degree} 1; "
             "--zero 3 spreads the base over the --ranks."
-        )
-
-
-def check_lora(job: Job) -> None:
-    model, lora = job.model, job.lora
-    if lora is None:
-        return
-    if (kind := "LSTM" if Lstm() in model.mixers else kind_of(model)) != "decoder":
-        raise InputError(
-            f"The engine runs --lora on Transformer decoders alone, and not on the {kind} "
-            f"{model.name}. Leave --lora out, and all its weights are trained."
-        )
-    if job.experts and not set(lora.targets) <= {"q", "k", "v", "o"}:
-        raise InputError(
-            f"The engine puts no adapters on the experts of {model.name}. "
-            "Give --lora-targets q+k+v+o."
-        )
-    if lora.base_precision not in (None, job.precision):
-        raise _only_planned(
-            f"A base in {lora.base_precision} under {job.precision} arithmetic",
-            f"--base-precision {job.precision}",
         )
 
 

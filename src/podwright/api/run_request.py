@@ -18,7 +18,15 @@ from podwright.base.files import Source
 from podwright.base.units import parse_share, parse_size
 from podwright.engine.launch.joined import Place
 from podwright.engine.origin import Origin, open_model, open_spec
-from podwright.engine.run.folder import PIXELS, TOKENS, Run, base_digest, claimed, weights_digest
+from podwright.engine.run.folder import (
+    PIXELS,
+    PREDICTED,
+    TOKENS,
+    Run,
+    base_digest,
+    claimed,
+    weights_digest,
+)
 from podwright.engine.run.order import Order
 from podwright.engine.run.prepare import earlier_run, prepare
 from podwright.engine.run.recipe import (
@@ -128,6 +136,7 @@ class Request:
             return corpus
 
         corpus = prepare(stored, run, steps, store)
+        estimate.save(self.out / PREDICTED)
         order = Order(
             job=job,
             layout=estimate.layout,

@@ -32,6 +32,7 @@ from podwright.cli import (
     systolic,
     topology,
     training,
+    ui,
     validation,
     wiring,
 )
@@ -67,7 +68,7 @@ def _summary(docstring: str | None) -> str:
 
 
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Plan a run": (training.plan, training.estimate, diagnosis.diagnose, export.export),
+    "Plan a run": (training.plan, training.estimate, diagnosis.diagnose, export.export, ui.ui),
     "Price it": (campaign.campaign, campaign.compare, serving.serving),
     "Train": (running.train, generation.generate, run_history.report),
     "Check the answers": (validation.validate, validation.calibrate),

@@ -49,11 +49,18 @@ class Launch(Record):
     axes: tuple[Literal["tp", "pp", "cp", "ep"], ...]
     zero: tuple[int, ...]
     zero_with_pipeline: tuple[int, ...]
+    hybrid_shards: bool  # state can be sharded over some of the replicas
+    # Context and expert parallelism take ranks of the group that shards the state. On a mesh,
+    # experts have an axis of their own too.
+    shares_shards: Literal["no", "group", "mesh"]
+    tied_pipeline: bool  # the first and the last stage can share an embedding
+    zero_bubble_splits_sequences: bool
     zero_with_experts: tuple[int, ...]
     recompute: tuple[Recompute, ...]
     recompute_with_offload: tuple[Recompute, ...]  # of activations, as the next one too
     offload_with_pipeline: bool
     offloads_state: tuple[Literal["optimizer", "parameters"], ...]
+    offloads_apart: bool  # one of those without the other
     schedules: tuple[Schedule, ...]  # with one stage a rank
     virtual_schedules: tuple[Schedule, ...]  # with several
     sequence_parallel: tuple[bool, ...]
@@ -79,6 +86,7 @@ class Stack(Record):
     deduplicates_dispatch: bool  # a token crosses the network once for each node it visits
     regathers_inputs: bool  # sequence parallelism gathers a matmul's input again, not keeps it
     recompute_stops_early: bool  # it skips the last matmul, whose output no gradient needs
+    recomputes_dense_activation: bool  # selective recomputation reaches a dense MLP's
     gathers_from_master: bool  # ZeRO-3 casts the fp32 shard and keeps no 16-bit one
     gathers_8_bit: bool  # an 8-bit run gathers and keeps its matrices in 8 bits alone
     gathers_logits: bool  # every tensor-parallel rank computes the loss on the whole vocabulary

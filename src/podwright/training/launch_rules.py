@@ -8,6 +8,8 @@ from podwright.base.columns import Flags, Ints
 from podwright.model.buildable import why_unbuildable
 from podwright.model.inputs import kind_of
 from podwright.model.spec import Attention, Mlp
+from podwright.model.towers import unsplittable
+from podwright.profile.releases import GENERIC
 from podwright.training.job import Job
 from podwright.training.layout import Layouts, encode
 from podwright.training.rules import Rule, micro_batches, positions_in_words, show_micro_batches
@@ -23,8 +25,8 @@ _ALONG_TOKENS = {
 def job_faults(job: Job) -> Iterator[str]:
     """What no layout can cure."""
     stack, launch = job.stack, job.stack.launch
-    if not launch.any_model and (fault := why_unbuildable(job.model)):
-        yield f"{job.model.name}: {fault}"
+    if not launch.any_model:
+        yield from _engine_faults(job)
     if job.precision not in launch.precisions:
         yield f"--precision {job.precision} (it runs {', '.join(launch.precisions)})"
     if stack.attention not in launch.attention:
@@ -48,6 +50,8 @@ def job_faults(job: Job) -> Iterator[str]:
             else part in launch.offloads_state
         ):
             yield f"--offload {part}"
+    if not launch.offloads_apart and len({"optimizer", "parameters"} & {*job.offload}) == 1:
+        yield f"--offload {job.offload[-1]} alone (it offloads optimizer+parameters together)"
 
 
 def launchability(flag: str, job: Job, rows: Layouts) -> Iterator[Rule]:
@@ -80,8 +84,15 @@ def launchability(flag: str, job: Job, rows: Layouts) -> Iterator[Rule]:
                 (rows.cp == 1) | (job.common_length % (2 * rows.cp) == 0),
                 lambda r: f"cp {r.cp}, as 2 × cp does not divide {positions_in_words(job)}",
             )
-        case "pp" if job.offloads_activations and not launch.offload_with_pipeline:
-            yield Rule(rows.pp == 1, lambda r: "a pipeline with --offload activations")
+        case "pp":
+            if job.offloads_activations and not launch.offload_with_pipeline:
+                yield Rule(rows.pp == 1, lambda r: "a pipeline with --offload activations")
+            if job.model.decoder.head.tied and not launch.tied_pipeline:
+                yield Rule(rows.pp == 1, lambda r: "a pipeline with a tied embedding")
+        case "ep" if launch.shares_shards == "mesh":
+            yield Rule(
+                rows.dp % rows.ep == 0, lambda r: f"ep {r.ep}, which does not divide dp {r.dp}"
+            )
         case "ep" if job.stack.plain_experts:
             width = int(np.gcd.reduce([mixer.expert.width for mixer in job.experts] or [0]))
             yield Rule(
@@ -90,7 +101,7 @@ def launchability(flag: str, job: Job, rows: Layouts) -> Iterator[Rule]:
             )
         case "zero":
             yield Rule(_among(rows, flag, launch.zero), lambda r: f"zero {r.zero}")
-            if job.stack.plain_loop and job.steps_on_host:
+            if job.steps_on_host and job.stack.name != GENERIC:
                 yield Rule(rows.zero > 0, lambda r: "--offload optimizer without ZeRO")
             yield Rule(
                 (rows.pp == 1) | _among(rows, flag, launch.zero_with_pipeline),
@@ -100,11 +111,8 @@ def launchability(flag: str, job: Job, rows: Layouts) -> Iterator[Rule]:
                 (rows.ep == 1) | _among(rows, flag, launch.zero_with_experts),
                 lambda r: f"zero {r.zero} with expert parallelism",
             )
-        case "fsdp_group" if job.stack.plain_loop:
-            whole = (rows.zero == 0) | (rows.fsdp_group == rows.dp * rows.cp)
-            yield Rule(
-                whole, lambda r: f"state sharded over only {r.fsdp_group} of {r.dp} replicas"
-            )
+        case "fsdp_group":
+            yield from _shard_launchability(job, rows)
         case "vpp":
             yield Rule((rows.vpp == 1) | bool(launch.virtual_schedules), lambda r: "vpp above 1")
             yield Rule(
@@ -130,6 +138,10 @@ def launchability(flag: str, job: Job, rows: Layouts) -> Iterator[Rule]:
                 lambda r: f"tp {'with' if r.sequence_parallel else 'without'} sequence parallelism",
             )
             yield Rule(
+                ~(split & rows.runs("zero-bubble")) | launch.zero_bubble_splits_sequences,
+                lambda r: "the zero-bubble schedule with sequence parallelism",
+            )
+            yield Rule(
                 split | (rows.tp == 1) | (not job.experts) | (True not in launch.sequence_parallel),
                 lambda r: "experts under tp without sequence parallelism",
             )
@@ -141,6 +153,36 @@ def launchability(flag: str, job: Job, rows: Layouts) -> Iterator[Rule]:
                     + positions_in_words(job)
                 ),
             )
+
+
+def _shard_launchability(job: Job, rows: Layouts) -> Iterator[Rule]:
+    launch, group = job.stack.launch, rows.fsdp_group
+    if not launch.hybrid_shards:
+        yield Rule(
+            (rows.zero == 0) | (group == rows.dp * rows.cp),
+            lambda r: f"state sharded over only {r.fsdp_group} of {r.dp * r.cp} replicas",
+        )
+    if launch.shares_shards != "no":
+        within = (group % rows.cp == 0) & (group * rows.tp % rows.ep == 0)
+        on_mesh = (rows.zero < 3) | (group % (rows.cp * rows.ep) == 0)
+        yield Rule(
+            on_mesh if launch.shares_shards == "mesh" else within,
+            lambda r: f"cp {r.cp} and ep {r.ep} with state sharded over only {r.fsdp_group} ranks",
+        )
+
+
+def _engine_faults(job: Job) -> Iterator[str]:
+    model, lora = job.model, job.lora
+    if fault := why_unbuildable(model):
+        yield f"{model.name}: {fault}"
+    if lora is None:
+        return
+    if kind_of(model) != "decoder" or unsplittable(model):
+        yield f"--lora on {model.name}, which is no Transformer decoder"
+    if job.experts and not set(lora.targets) <= {"q", "k", "v", "o"}:
+        yield "adapters on experts (give --lora-targets q+k+v+o)"
+    if not lora.is_quantized and lora.base_precision not in (None, job.precision):
+        yield f"a base in {lora.base_precision} under {job.precision} arithmetic"
 
 
 def _engine_launchability(flag: str, job: Job, rows: Layouts) -> Iterator[Rule]:

@@ -57,6 +57,8 @@ def _reruns(op: Computation, policy: Recompute, stack: Stack) -> bool:
             return isinstance(op, AttentionCore)
         case "selective":
             cheap = isinstance(op, Elementwise) and op.feeds_matmul and op.kind != "permute"
+            if op.name == "mlp activation" and not stack.recomputes_dense_activation:
+                return False
             return cheap or role == "expand"
         case "per-op":
             return not isinstance(op, AttentionCore)

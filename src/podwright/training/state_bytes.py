@@ -78,7 +78,9 @@ def _lasting_bytes(job: Job, rows: Layouts, weights: Weights) -> tuple[Floats, F
         only_shards, weights.sharded * stored, weights.whole * stored + cast_bytes
     )
     for part in weights.parts:
-        weight_bytes += weights.on_rank(part.frozen_bytes / np.where(only_shards, part.shards, 1))
+        weight_bytes += weights.on_rank(
+            part.frozen_bytes / np.where(rows.zero == 3, part.shards, 1)
+        )
     return weight_bytes, weights.sharded * (moment_bytes(job, rows) + master)
 
 
@@ -97,7 +99,8 @@ def _passing_bytes(job: Job, rows: Layouts, weights: Weights) -> tuple[Floats, F
     away = "parameters" in job.offload or job.steps_on_host
     split, frozen_bytes = np.sum(
         [
-            np.stack([part.elements, part.frozen_bytes]) * ((part.shards > 1) | away | wrapped)
+            np.stack([part.elements, part.frozen_bytes * zero_3])
+            * ((part.shards > 1) | away | wrapped)
             for part in weights.parts
         ],
         axis=0,

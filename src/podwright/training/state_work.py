@@ -86,7 +86,8 @@ def derive_state(
     swap_bytes = shard_bytes * ((rows.zero < 2) + 1.0 * ("parameters" not in job.offload))
     swap_bytes += 2 * host.optimizer * (not job.steps_on_host)
     held_bytes = [
-        part.elements * job.activation_bytes + part.frozen_bytes for part in weights.parts
+        part.elements * job.activation_bytes + part.frozen_bytes * (rows.zero == 3)
+        for part in weights.parts
     ]
     wrapped_bytes: Floats = np.sum(held_bytes, axis=0) * is_wrapped(job, rows)
     copied_bytes = weights.on_rank(wrapped_bytes) * 2 * job.reduce_bytes / job.activation_bytes
@@ -123,7 +124,7 @@ def _exchanges_s(job: Job, rows: Layouts, weights: Weights) -> tuple[Floats, Flo
     gathered = np.where((weights.narrow > 0) & job.stack.gathers_8_bit, 1, job.activation_bytes)
     gather_s, reduce_s, sync_s = np.zeros((3, *weights.ranks.position.shape))
     for elements, frozen_bytes, shards, shard_group, replica_group in weights.parts:
-        whole_bytes = elements * gathered + frozen_bytes * holds_only_shards(job, rows)
+        whole_bytes = elements * gathered + frozen_bytes * (rows.zero == 3)
         gather_s += exchange_s("all_gather", whole_bytes, shard_group)
         reduce_s += exchange_s("reduce_scatter", elements * job.reduce_bytes, shard_group)
         sync_s += exchange_s("all_reduce", elements / shards * job.reduce_bytes, replica_group)

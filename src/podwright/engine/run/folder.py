@@ -29,6 +29,7 @@ RUN, TOKENS, METRICS = "run.json", "tokens.bin", "metrics.jsonl"
 PIXELS = "pixels.bin"
 CHECKPOINTS, TABLE = "checkpoints", "runs.csv"
 ADAPTER, BASE = "adapter", "base"  # beside merged weights; of an adapter on fresh weights
+PREDICTED = "predicted.json"  # the plan of the latest command
 _LOCK = ".lock"
 # What may lie in a new run's folder: the command's own log, and what file systems put there.
 _BYSTANDER = re.compile(r"\..*|lost\+found|.*\.(log|out|err)")
@@ -97,7 +98,7 @@ def claimed(folder: Path) -> Iterator[None]:
         except BaseException:
             if folder / RUN not in before and not has_begun(folder):
                 with suppress(OSError):
-                    for name in {RUN, TOKENS, PIXELS, _LOCK, *TOKENIZER_FILES}:
+                    for name in {RUN, TOKENS, PIXELS, PREDICTED, _LOCK, *TOKENIZER_FILES}:
                         (folder / name).unlink(missing_ok=True)
                     if not was_there:
                         folder.rmdir()

@@ -26,10 +26,6 @@ _OPTIMIZERS = {"adamw": "adam", "sgd": "sgd"}
 
 def job_faults(job: Job) -> Iterator[str]:
     yield from option_faults(job, _OPTIMIZERS)
-    if job.precision == "fp8":
-        yield "--precision fp8"
-    if job.overlaps("tp"):
-        yield "--tp-overlap"
 
 
 def layout_faults(run: Run) -> Iterator[str]:
@@ -39,8 +35,6 @@ def layout_faults(run: Run) -> Iterator[str]:
         if layout.tp * layout.pp * layout.ep > 1:
             yield f"tp, pp or ep for {fault} (give --tp 1 --pp 1 --ep 1)"
         return
-    if layout.schedule == "zero-bubble" and layout.pp > 1 and _splits_sequences(run):
-        yield "the zero-bubble schedule with sequence parallelism (give --no-sequence-parallel)"
     if run.job.experts and zero.zero_stage(run) == 3:
         yield "experts under zero 3 (give --zero 2)"
     if run.expert_tp not in (1, layout.tp) or (layout.dp * layout.tp) % (layout.ep * run.expert_tp):

@@ -50,16 +50,10 @@ def job_faults(job: Job) -> Iterator[str]:
         yield f"--optimizer {job.optimizer}"
     if job.lora and block_of(job) not in ("llama2", "qwen2", "qwen3"):
         yield "--lora on a model unlike Llama or a dense Qwen"
-    if job.lora and job.lora.base_precision == "fp4":
-        yield "--base-precision fp4"
 
 
 def layout_faults(run: Run) -> Iterator[str]:
     job, layout = run.job, run.layout
-    if layout.dp % layout.ep:
-        yield f"ep {layout.ep} that does not divide dp {layout.dp}, as experts have a mesh axis"
-    elif layout.zero == 3 and run.shards % (layout.cp * layout.ep):
-        yield f"fsdp_group {run.shards} below cp × ep (give --fsdp-group {run.replicas})"
     if layout.zero == 1 and run.shards < run.replicas:
         yield f"zero 1 over only {run.shards} replicas (give --fsdp-group {run.replicas})"
     if layout.pp > 1 and _piped_layers(job) < layout.pp * layout.vpp:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 
-from podwright.base.units import GIB
 from podwright.frameworks.write.launch import Launch, Need, Run, options
 from podwright.frameworks.write.megatron_model import model_faults, model_notes, model_settings
 from podwright.frameworks.write.shape import shape_of
@@ -33,8 +32,6 @@ def option_faults(job: Job, optimizers: Collection[str]) -> Iterator[str]:
         yield f"--offload optimizer with --optimizer {job.optimizer}"
     if job.stack.loss != "full":
         yield f"--loss {job.stack.loss}"
-    if job.precision == "int8":
-        yield "--precision int8"
 
 
 def layout_faults(run: Run) -> Iterator[str]:
@@ -179,17 +176,6 @@ def _kernels(run: Run) -> dict[str, object]:
 
 def _notes(run: Run) -> Iterator[str]:
     job, layout = run.job, run.layout
-    shape = shape_of(job.model)
-    dense_layers = shape.routed.count(False)
-    if layout.recompute == "selective" and job.stack.attention == "flash" and dense_layers:
-        # The first rank has as many layers in flight as the model has, and more if interleaved.
-        tokens = layout.micro_batch * job.seq_len / layout.cp
-        layer_bytes = tokens * shape.mlp.width / layout.tp * job.activation_bytes
-        in_flight = min(1 + (layout.vpp > 1) / layout.vpp, run.micro_batches / layout.pp)
-        yield (
-            "Megatron-LM cannot recompute a dense MLP's activation alone, as the plan takes it to. "
-            f"Allow about {dense_layers * in_flight * layer_bytes / GIB:.1f} GiB more a chip."
-        )
     if _deduplicates(run):
         yield "The flex dispatcher needs DeepEP. Or else add --moe-token-dispatcher-type alltoall."
     if job.overlaps("ep") and layout.ep > 1 and not _overlaps_ep(run):

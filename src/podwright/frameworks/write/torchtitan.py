@@ -50,29 +50,12 @@ def job_faults(job: Job) -> Iterator[str]:
         yield "--lora on a model with experts"
     if job.lora and job.lora.adapts("k") != job.lora.adapts("v"):
         yield "--lora-targets with only one of k and v"
-    if job.lora and job.lora.is_quantized:
-        yield f"--base-precision {job.lora.base_precision}"
-    if job.optimizer not in ("adamw", "adamw-bf16"):
-        yield f"--optimizer {job.optimizer}"
-    if job.wide_precision == "fp16" or job.precision == "int8":
-        yield f"--precision {job.precision}"
-    if job.stack.attention != "flash":
-        yield f"--attention {job.stack.attention}"
     if job.overlaps("tp") and not job.stack.compile:
         yield "--tp-overlap without --compile"
-    if len({"optimizer", "parameters"} & {*job.offload}) == 1:
-        yield f"--offload {job.offload[-1]} alone (it offloads optimizer+parameters together)"
 
 
 def layout_faults(run: Run) -> Iterator[str]:
     layout = run.layout
-    if layout.pp > 1 and run.job.model.decoder.head.tied:
-        yield "a pipeline with a tied embedding (give --pp 1)"
-    if run.shards % layout.cp or run.shards * layout.tp % layout.ep:
-        yield (
-            f"cp {layout.cp} and ep {layout.ep} with state sharded over only {run.shards} of "
-            f"{run.replicas} replicas (give --zero 3 --fsdp-group {run.replicas})"
-        )
     if layout.schedule == "dualpipe" and layout.vpp != 2:
         yield f"the dualpipe schedule with vpp {layout.vpp} (give --vpp 2)"
 
