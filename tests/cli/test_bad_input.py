@@ -52,8 +52,8 @@ def check_refusal(result, message):
         (f"{JOB} --network nan", "--network nan is out of range"),
         (f"{JOB} --chips-per-node 3", "not whole nodes of 3"),
         (f"{JOB} --axis-order xyz", "needs a torus"),
-        (f"{JOB} --out .", "Cannot write .*not a plain file"),
-        (f"{JOB} --out absent/plan.json", "Cannot write absent/plan.json.*folder that exists"),
+        (f"{JOB} --out .", "Cannot write .*it is a folder"),
+        (f"{JOB} --out absent/plan.json", "Cannot write absent/plan.json.*folder does not exist"),
     ],
 )
 def test_bad_flags(cli, command, flags, message):

@@ -50,6 +50,20 @@ def test_a_disk_that_fills_up_leaves_the_old_plan(tmp_path):
     assert {path: path.read_text() for path in tmp_path.iterdir()} == {plan: "old"}
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_is_named_and_a_closed_pipe_is_not():
+    def told(stdout):
+        command = [sys.executable, "-m", "podwright", "hardware", "h100", "--json"]
+        done = subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, text=True)
+        os.close(stdout)
+        return done.returncode, done.stderr.partition(": No space")[0]
+
+    assert told(os.open("/dev/full", os.O_WRONLY)) == (2, "Error: Cannot write the answer")
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert told(writer) == (1, "")
+
+
 def refusal_from_hub(name, port, home):
     env = {
         "HF_ENDPOINT": f"http://127.0.0.1:{port}",

@@ -43,6 +43,10 @@ def test_an_estimates_table_adds_up(cli):
         ("--plan plan.json --report new --csv new", "use the same file"),
         ("--plan plan.json --out new --report new", "use the same file"),
         ("model --plan plan.json --csv model/config.json", "use the same file"),
+        ("model/config.json --plan plan.json --out model/config.json", "use the same file"),
+        ("model --plan plan.json --out model/config.json", "use the same file"),
+        ("--plan plan.json --out new/", "it is a folder"),
+        ("--plan plan.json --report new/", "it is a folder"),
         ("--plan plan.json --report model", "it is a folder"),
         ("--plan plan.json --report ''", "it is a folder"),
         ("--plan plan.json --out new --csv none/a.csv", "its folder does not exist"),
@@ -58,6 +62,12 @@ def test_nothing_is_overwritten_and_the_refusal_comes_before_the_work(cli, flags
     assert words in result.stderr
     assert Path("plan.json").read_text() == Path("model/config.json").read_text() == "kept"
     assert not Path("new").exists()
+
+
+def test_a_plan_can_be_changed_in_place(cli):
+    cli(f"estimate {JOB} --out plan.json")
+    assert cli("estimate --plan plan.json --batch 16 --out plan.json").exit_code == 0
+    assert json.loads(cli("estimate --plan plan.json --json").stdout)["batch"] == 16
 
 
 def test_a_table_waits_for_no_plotly_and_a_runs_table_for_no_engine(tmp_path):

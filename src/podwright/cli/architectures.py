@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from podwright.cli.options import Json, ProfileFile
+from podwright.cli.options import Json, ProfileFile, on_option
 from podwright.cli.output import print_json, reported_errors, show
 
 _BATCH_HELP = "Tokens in a step at every length; by default 128k a chip, or the longest length."
@@ -13,9 +13,7 @@ _MEASURE_HELP = "Also time small LSTM and attention models here, beside the pred
 
 def architectures(
     parameters: Annotated[str, typer.Option(metavar="SIZE", help="Of every model: 50M to 1T.")],
-    on: Annotated[
-        str, typer.Option(metavar="CLUSTER", help="A chip such as h100, or a cluster as in `plan`.")
-    ],
+    on: Annotated[str, on_option("A chip such as h100, or a cluster as in `plan`.")],
     seq_len: Annotated[
         list[str] | None,
         typer.Option(metavar="SIZES", help="Up to six lengths; by default 512,8k,128k."),

@@ -16,7 +16,13 @@ def attention(
     text: Annotated[str, typer.Argument(metavar="SENTENCE", help="In quotes; up to 128 tokens.")],
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.html", readable=False, help="Save every head as one page."),
+        typer.Option(
+            "--out",
+            "--report",
+            metavar="FILE.html",
+            readable=False,
+            help="Save every head as one page.",
+        ),
     ] = None,
     target: Annotated[
         str | None, typer.Option(metavar="TEXT", help="What an encoder-decoder writes.")

@@ -11,13 +11,15 @@ from podwright.cli.options import (
     Json,
     OptionTable,
     ProfileFile,
+    model_argument,
+    on_option,
     with_options,
     with_training_options,
 )
 from podwright.cli.output import print_json, reported_errors, show
 from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help=f"{MODEL_HELP} Or a scenario file.")]
+Model = Annotated[str, model_argument(f"{MODEL_HELP} Or a scenario file.")]
 _CLUSTER_HELP = "512xh100, tpu-v5p:8x8x8 or a TOML file; a bare chip, with a limit to size it."
 
 _CAMPAIGN: OptionTable = {
@@ -58,7 +60,7 @@ def _with_campaign_options(command: Command) -> Command:
 def campaign(
     context: typer.Context,
     model: Model,
-    on: Annotated[list[str] | None, typer.Option(metavar="CLUSTER", help=_CLUSTER_HELP)] = None,
+    on: Annotated[list[str] | None, on_option(_CLUSTER_HELP)] = None,
     profile: ProfileFile = None,
     report: ReportFile = None,
     csv: CsvFile = None,
@@ -85,9 +87,7 @@ def campaign(
 def compare(
     context: typer.Context,
     model: Model,
-    on: Annotated[
-        list[str] | None, typer.Option(metavar="CLUSTER", help=f"Once for each: {_CLUSTER_HELP}")
-    ] = None,
+    on: Annotated[list[str] | None, on_option(f"Once for each: {_CLUSTER_HELP}")] = None,
     profile: ProfileFile = None,
     report: ReportFile = None,
     csv: CsvFile = None,

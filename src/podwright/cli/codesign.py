@@ -6,15 +6,23 @@ from typing import Annotated, Any
 import typer
 
 import podwright
-from podwright.cli.options import CLUSTER_HELP, MODEL_HELP, Json, ProfileFile, with_training_options
+from podwright.cli import completion
+from podwright.cli.options import MODEL_HELP, Json, ProfileFile, on_option, with_training_options
 from podwright.cli.output import print_json, reported_errors, show, tell
 from podwright.cli.recommender import Embeddings, Skew
 
 
 @with_training_options
 def codesign(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help=f"{MODEL_HELP} Or a recommender.")],
-    on: Annotated[str, typer.Option(metavar="CLUSTER", help=CLUSTER_HELP)],
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL",
+            help=f"{MODEL_HELP} Or a recommender.",
+            autocompletion=completion.presets,
+        ),
+    ],
+    on: Annotated[str, on_option()],
     memory_margin: Annotated[
         str | None, typer.Option(metavar="SHARE", help="Of each chip's memory, to leave free: 5%.")
     ] = None,

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+from podwright.cli import completion
 from podwright.cli.options import Command, Json, OptionTable, with_options
 from podwright.cli.output import print_json, reported_errors, show
 
@@ -45,7 +46,12 @@ def with_cost_options(command: Command) -> Command:
 @with_cost_options
 def prices(
     chip: Annotated[
-        str | None, typer.Argument(metavar="CHIP", help="A chip or its TOML file; all by default.")
+        str | None,
+        typer.Argument(
+            metavar="CHIP",
+            help="A chip or its TOML file; all by default.",
+            autocompletion=completion.chips,
+        ),
     ] = None,
     as_json: Json = False,
     **options: Any,

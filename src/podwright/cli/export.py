@@ -1,13 +1,13 @@
 """`podwright export`."""
 
-import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from podwright.cli import completion
 from podwright.cli.options import Json
 from podwright.cli.output import print_json, reported_errors, tell
+from podwright.cli.reporting import check_name
 
 
 def export(
@@ -20,14 +20,13 @@ def export(
             metavar="TARGET",
             help="megatron, torchtitan, deepspeed, transformers, maxtext, podwright, vllm or "
             "perfetto; by default the plan's own stack.",
+            autocompletion=completion.export_targets,
         ),
     ] = None,
     slurm: Annotated[
         bool, typer.Option("--slurm", help="A Slurm batch script that starts torchrun.")
     ] = False,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", readable=False, help="Write it, not print it.")
-    ] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Write it, not print it.")] = None,
     as_json: Json = False,
 ) -> None:
     """Write what launches a saved plan in another framework, or a trace of its step.
@@ -37,13 +36,14 @@ def export(
     from podwright.api.export import export as exported
 
     with reported_errors(as_json):
+        check_name(out)
         result = exported(plan, to, slurm=slurm)
         if out is not None:
             result.save(out)
     if as_json:
         print_json(result.to_dict())
     elif out is None:
-        sys.stdout.write(result.text)
+        print(result.text, end="")
     for note in result.notes:
         tell(f"Note: {note}")
     if out is not None:

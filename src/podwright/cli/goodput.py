@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import podwright
-from podwright.cli.options import Json
+from podwright.cli.options import Json, on_option
 from podwright.cli.output import print_json, reported_errors, show
 from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
@@ -18,9 +18,7 @@ def goodput(
     availability: Annotated[
         str, typer.Option(metavar="SHARE", help="Share of the time that a host is up: 0.99 or 99%.")
     ],
-    on: Annotated[
-        str, typer.Option(metavar="CHIP", help="tpu-v4, tpu-v5p, or a chip's TOML file.")
-    ] = "tpu-v4",
+    on: Annotated[str, on_option("tpu-v4, tpu-v5p, or a chip's TOML file.", "CHIP")] = "tpu-v4",
     seed: Annotated[int, typer.Option(metavar="N", help="Of the Monte Carlo check.")] = 0,
     report: ReportFile = None,
     csv: CsvFile = None,

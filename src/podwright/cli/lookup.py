@@ -5,20 +5,18 @@ from typing import Annotated
 import typer
 
 import podwright
-from podwright.cli.options import MODEL_HELP, Json
+from podwright.cli import completion
+from podwright.cli.options import ImageSize, Json, model_argument
 from podwright.cli.output import print_json, reported_errors, show
 
 
 def model(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
+    model: Annotated[str, model_argument()],
     images: Annotated[
         str | None,
         typer.Option(metavar="N", help="Count a vision-language model's vision tower and images."),
     ] = None,
-    image_size: Annotated[
-        str | None,
-        typer.Option(metavar="PIXELS", help="The side of an image, if not the model's own."),
-    ] = None,
+    image_size: ImageSize = None,
     as_json: Json = False,
 ) -> None:
     """Show a model's shape and its exact counts.
@@ -33,7 +31,10 @@ def model(
 
 
 def hardware(
-    chip: Annotated[str | None, typer.Argument(metavar="CHIP", help="One chip, in full.")] = None,
+    chip: Annotated[
+        str | None,
+        typer.Argument(metavar="CHIP", help="One chip, in full.", autocompletion=completion.chips),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """List the catalog of chips, or show one with its sources.

@@ -1,15 +1,17 @@
 """The `podwright` command."""
 
 import atexit
+import errno
 import gc
 import inspect
 import io
 import os
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from podwright.cli import (
     architectures,
@@ -36,28 +38,46 @@ from podwright.cli import (
     validation,
     wiring,
 )
+from podwright.cli.output import EXIT_BAD_INPUT, tell
+
+
+def _bare_switches(parameters: list[Any]) -> list[Any]:
+    """Typer's help would show <bool> beside them, as if they took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _bare_switches(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _bare_switches(super().get_params(ctx))
+
 
 app = typer.Typer(
+    cls=_Group,
     help="Plan, price and run Transformer training and serving on GPU and TPU pods.",
     no_args_is_help=True,
     rich_markup_mode="rich",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-command: Callable[..., None]
 scale = typer.Typer(
+    cls=_Group,
     help="Scaling laws: spend a budget, or fit your runs.\n\npodwright scale budget --flops 1e23",
     no_args_is_help=True,
 )
-for command in (scaling.budget, scaling.fit):
-    scale.command()(command)
 pod = typer.Typer(
+    cls=_Group,
     help="A TPU pod: its slices, optical switches and failures.\n\n"
     "podwright pod topology 4x4x8 --twisted",
     no_args_is_help=True,
 )
-for command in (topology.topology, wiring.wire, goodput.goodput, simulation.simulate):
-    pod.command()(command)
 
 
 def _summary(docstring: str | None) -> str:
@@ -65,6 +85,12 @@ def _summary(docstring: str | None) -> str:
     text, _, example = inspect.cleandoc(docstring or "").partition("\n\npodwright ")
     sentence = " ".join(text.split()).partition(". ")[0].rstrip(".")
     return f"\b\n{sentence}.\n[dim]podwright {example.splitlines()[0]}[/dim]"
+
+
+def _register(group: typer.Typer, *commands: Callable[..., None], panel: str | None = None) -> None:
+    for command in commands:
+        summary = _summary(command.__doc__)
+        group.command(cls=_Command, rich_help_panel=panel, short_help=summary)(command)
 
 
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
@@ -83,8 +109,9 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     ),
 }
 for panel, commands in _PANELS.items():
-    for command in commands:
-        app.command(rich_help_panel=panel, short_help=_summary(command.__doc__))(command)
+    _register(app, *commands, panel=panel)
+_register(scale, scaling.budget, scaling.fit)
+_register(pod, topology.topology, wiring.wire, goodput.goodput, simulation.simulate)
 for name, group, panel in (("scale", scale, "Price it"), ("pod", pod, "Study")):
     app.add_typer(group, name=name, rich_help_panel=panel, short_help=_summary(group.info.help))
 
@@ -114,4 +141,16 @@ def main() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe has no block characters
-    app(prog_name="podwright")
+    try:
+        try:
+            app(prog_name="podwright")
+        finally:
+            print(end="", flush=True)
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would flush it again as it exits
+        if error.errno == errno.EPIPE:
+            sys.exit(1)  # in silence, as Typer and Rich do
+        tell(f"Error: Cannot write the answer: {error.strerror}. Send it where there is room.")
+        sys.exit(EXIT_BAD_INPUT)

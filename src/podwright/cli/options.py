@@ -7,11 +7,35 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from podwright.api.run_options import ONLY_FOR_PLANNING
+from podwright.base.errors import InputError
+from podwright.cli import completion
+from podwright.cli.output import reported_errors
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
 MODEL_HELP = "A preset, a config.json or its folder, a hub id (org/name), or a TOML spec."
 CLUSTER_HELP = "512xh100, 256xtpu-v5p, tpu-v5p:8x8x8, v5p-128, a TOML file, or local."
+
+
+def model_argument(help: str = MODEL_HELP) -> Any:
+    return typer.Argument(
+        metavar="MODEL", help=help, autocompletion=completion.presets, callback=_no_recommender
+    )
+
+
+def _no_recommender(model: str | None) -> str | None:
+    with reported_errors(as_json=False):
+        if model and model.lower() in completion.recommenders():
+            raise InputError(
+                f"{model} is a recommender, which has a command of its own: "
+                f"podwright recommender {model} --on 8xh100 --batch 64k"
+            )
+    return model
+
+
+def on_option(help: str = CLUSTER_HELP, metavar: str = "CLUSTER") -> Any:
+    return typer.Option(metavar=metavar, help=help, autocompletion=completion.chips)
+
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 ProfileFile = Annotated[
@@ -57,7 +81,7 @@ _TRAINING: OptionTable = {
     },
     "Cluster": {
         "chips_per_node": (int, "N", "Chips in a node."),
-        "network": (float, "GBPS", "Gbit/s a chip, between nodes or slices."),
+        "network": (float, "GBIT/S", "Gbit/s a chip, between nodes or slices."),
         "host_memory": (str, "SIZE", "A node's RAM, which must hold what is offloaded: 256GiB."),
     },
     "Software": {
@@ -86,7 +110,8 @@ _TRAINING: OptionTable = {
         "axis_order": (str, "AXES", "On a torus, the order in which ranks fill its axes: zxy."),
     },
 }
-
+# `scale budget` and `campaign` each take the other's name for the dollars at hand.
+_ALSO_CALLED = {"usd": ("--usd", "--budget"), "budget": ("--budget", "--usd")}
 
 _WITHOUT_CHOICE = ("attention", "tp_overlap")  # in the engine
 TargetLen = Annotated[
@@ -123,6 +148,7 @@ def with_options(
     table: OptionTable,
     left_out: Collection[str] = (),
     helps: Mapping[str, str] | None = None,
+    stacks: Callable[[], list[str]] = completion.stacks,
 ) -> Command:
     """Show Typer a table's options in place of `**options`. Several tables may be stacked."""
     helps = helps or {}
@@ -134,7 +160,14 @@ def with_options(
             inspect.Parameter.KEYWORD_ONLY,
             default=None,
             annotation=_optional(
-                kind, typer.Option(metavar=hint, help=helps.get(name, text), rich_help_panel=panel)
+                kind,
+                typer.Option(
+                    *_ALSO_CALLED.get(name, ()),
+                    metavar=hint,
+                    help=helps.get(name, text),
+                    rich_help_panel=panel,
+                    autocompletion=stacks if name == "stack" else None,
+                ),
             ),
         )
         for panel, options in table.items()

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 import podwright
-from podwright.cli.options import Json
+from podwright.cli import completion
+from podwright.cli.options import Json, on_option
 from podwright.cli.output import print_json, reported_errors, show
 from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
@@ -26,14 +27,13 @@ def recommender(
     context: typer.Context,
     model: Annotated[
         str,
-        typer.Argument(metavar="MODEL", help="dlrm-dcnv2, dlrm, dlrm0-stand-in or a TOML file."),
-    ],
-    on: Annotated[
-        str,
-        typer.Option(
-            metavar="CLUSTER", help="64xh100, tpu-v4:4x4x8:twisted, v5p-128 or a TOML file."
+        typer.Argument(
+            metavar="MODEL",
+            help="dlrm-dcnv2, dlrm, dlrm0-stand-in or a TOML file.",
+            autocompletion=completion.recommenders,
         ),
     ],
+    on: Annotated[str, on_option("64xh100, tpu-v4:4x4x8:twisted, v5p-128 or a TOML file.")],
     batch: Annotated[str, typer.Option(metavar="SIZE", help="Samples in a step; 64k is 65,536.")],
     embeddings: Embeddings = None,
     skew: Skew = None,
@@ -41,7 +41,7 @@ def recommender(
         int | None, typer.Option(metavar="N", help="Chips in a node.")
     ] = None,
     network: Annotated[
-        float | None, typer.Option(metavar="GBPS", help="Gbit/s a chip, between nodes or slices.")
+        float | None, typer.Option(metavar="GBIT/S", help="Gbit/s a chip, between nodes or slices.")
     ] = None,
     report: ReportFile = None,
     csv: CsvFile = None,

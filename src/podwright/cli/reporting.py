@@ -1,4 +1,4 @@
-"""`--report` and `--csv`, alike in every command that has them."""
+"""`--report`, `--csv` and the check of `--out`, alike in every command that has them."""
 
 import os
 import shlex
@@ -23,7 +23,7 @@ _OWN_SUFFIXES = (".html", ".htm", ".csv")
 
 
 def reports_for(
-    context: typer.Context, report: str | None, csv: str | None
+    context: typer.Context, report: str | None, csv: str | None, out: str | None = None
 ) -> Callable[[object], None]:
     """Check the files' names before the work. What comes back saves a result to them.
 
@@ -33,9 +33,15 @@ def reports_for(
         save_reports(answer)
     """
     given = list(_given(context))
+    words = [(flag, value) for flag, value in given if value is not None]
+    for name in (report, csv, out):
+        check_name(name)
     for name in (report, csv):
         if name is not None:
-            _check_output(name, [(flag, value) for flag, value in given if value is not None])
+            _check_alone(name, words, at_risk=_is_no_report(_resolved(name)))
+    if out is not None and os.path.lexists(target := _resolved(out)):
+        inputs = [word for word in words if word[0] != "--plan"]  # which may be changed in place
+        _check_alone(out, inputs, at_risk=target.name.endswith("config.json"))
 
     def save(result: object) -> None:
         if report is None and csv is None:
@@ -75,16 +81,27 @@ def _command(context: typer.Context, given: list[tuple[str | None, str | None]])
     return shlex.join(["podwright", *names, *(word for word in words if word is not None)])
 
 
-def _check_output(name: str, given: list[tuple[str | None, str]]) -> None:
-    """Any other word of the command may name a file that is read or written, or its folder."""
+def check_name(name: str | None) -> None:
+    """That a file of this name could be written."""
+    if name is None:
+        return
     target = _resolved(name)
-    if not name or os.path.isdir(target):  # noqa: PTH112 (Path's raises for a long name)
+    # Path's own test raises for a long name.
+    if not name or name.endswith(("/", os.sep)) or os.path.isdir(target):  # noqa: PTH112
         raise InputError(f"Cannot write {quoted(name)}: it is a folder. Give a file's name.")
     if not os.path.isdir(target.parent):  # noqa: PTH112
         raise InputError(f"Cannot write {name}: its folder does not exist. Create that first.")
-    # In a folder that is read, only an earlier report may be replaced. A run keeps runs.csv.
-    is_report = target.suffix.lower() in _OWN_SUFFIXES and target.name != "runs.csv"
-    at_risk = os.path.lexists(target) and not is_report
+
+
+def _is_no_report(file: Path) -> bool:
+    """In a folder that is read, only an earlier report may be replaced. A run keeps runs.csv."""
+    is_report = file.suffix.lower() in _OWN_SUFFIXES and file.name != "runs.csv"
+    return os.path.lexists(file) and not is_report
+
+
+def _check_alone(name: str, given: list[tuple[str | None, str]], *, at_risk: bool) -> None:
+    """Any other word may name the same file or, if that is `at_risk`, its folder."""
+    target = _resolved(name)
     clashes = [
         f"{flag} {value}" if flag else value
         for flag, value in given
@@ -93,7 +110,7 @@ def _check_output(name: str, given: list[tuple[str | None, str]]) -> None:
     if len(clashes) > 1:  # one is the output itself
         raise InputError(
             f"{clashes[0]} and {clashes[1]} use the same file, which would be overwritten. "
-            "Give the report or the table a name of its own."
+            "Give the output a name of its own."
         )
 
 

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 import podwright
-from podwright.cli.options import Images, ImageSize, Json, TargetLen
+from podwright.cli import completion
+from podwright.cli.options import Images, ImageSize, Json, TargetLen, on_option
 from podwright.cli.output import print_json, reported_errors, show
 from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
@@ -18,10 +19,13 @@ _DIMS_HELP = (
 
 def roofline(
     context: typer.Context,
-    subject: Annotated[str, typer.Argument(metavar="SUBJECT", help=_SUBJECT_HELP)],
+    subject: Annotated[
+        str,
+        typer.Argument(metavar="SUBJECT", help=_SUBJECT_HELP, autocompletion=completion.presets),
+    ],
     on: Annotated[
         list[str] | None,
-        typer.Option(metavar="CHIP", help="A chip or a chip file. Repeat it to compare."),
+        on_option("A chip or a chip file. Repeat it to compare.", "CHIP"),
     ] = None,
     seq_len: Annotated[
         str | None, typer.Option(metavar="SIZE", help="A model's context; by default up to 2k.")

@@ -15,14 +15,19 @@ def report(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A folder that `train --out` wrote.")],
     out: Annotated[
         str | None,
-        typer.Option(metavar="FILE.html", help="The page; without --csv, RUN/report.html."),
+        typer.Option(
+            "--out",
+            "--report",
+            metavar="FILE.html",
+            help="The page; without --csv, RUN/report.html.",
+        ),
     ] = None,
     csv: CsvFile = None,
     as_json: Json = False,
 ) -> None:
     """Draw a training run's loss and speed, also while it runs.
 
-    podwright report runs/nano --out nano.html
+    podwright report run --out run.html
     """
     from podwright.api.run_history import run_history
     from podwright.report.pages.run import run_summary

@@ -1,6 +1,5 @@
 """`podwright scale fit` and `podwright scale budget`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -38,7 +37,7 @@ _BUDGET_OPTIONS: OptionTable = {
         "precision": (str, "NAME", "bf16 (the default), fp16, fp32, fp8 or int8."),
         "stack": (str, "NAME[:YEAR]", "megatron (the default on GPUs), maxtext (on TPUs), ..."),
         "chips_per_node": (int, "N", "Chips in a node."),
-        "network": (float, "GBPS", "Gbit/s a chip, between nodes or slices."),
+        "network": (float, "GBIT/S", "Gbit/s a chip, between nodes or slices."),
     },
 }
 
@@ -58,10 +57,8 @@ def fit(
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Of the bootstrap.")] = 0,
     out: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE.toml", readable=False, help="Save the law, for `scale budget --law`."
-        ),
+        str | None,
+        typer.Option(metavar="FILE.toml", help="Save the law, for `scale budget --law`."),
     ] = None,
     report: ReportFile = None,
     csv: CsvFile = None,
@@ -75,7 +72,7 @@ def fit(
     from podwright.report.scaling_fit import fits_report
 
     with reported_errors(as_json):
-        save_reports = reports_for(context, report, csv)
+        save_reports = reports_for(context, report, csv, out)
         answer = fit_scaling_law(
             runs,
             source=source,
@@ -104,8 +101,8 @@ def budget(
     context: typer.Context,
     profile: ProfileFile = None,
     out: Annotated[
-        Path | None,
-        typer.Option(metavar="config.json", readable=False, help="Save the shape, for `plan`."),
+        str | None,
+        typer.Option(metavar="config.json", help="Save the shape, for `plan`."),
     ] = None,
     report: ReportFile = None,
     csv: CsvFile = None,
@@ -120,7 +117,7 @@ def budget(
     from podwright.report.scaling_budget import budget_report
 
     with reported_errors(as_json):
-        save_reports = reports_for(context, report, csv)
+        save_reports = reports_for(context, report, csv, out)
         answer = scale_budget(profile=profile, out=out, **options)
         save_reports(answer)
     if out is not None:

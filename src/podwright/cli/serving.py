@@ -1,17 +1,18 @@
 """`podwright serving`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from podwright.cli import completion
 from podwright.cli.costing import with_cost_options
 from podwright.cli.options import (
-    MODEL_HELP,
     Command,
     Json,
     OptionTable,
     ProfileFile,
+    model_argument,
+    on_option,
     with_options,
 )
 from podwright.cli.output import print_json, reported_errors, show, tell
@@ -51,7 +52,7 @@ _SERVING: OptionTable = {
     },
     "Layout": {
         "tp": (int, "N", "Tensor-parallel degree."),
-        "pp": (int, "N", "Pipeline stages."),
+        "pp": (int, "N", "Pipeline-parallel degree."),
         "ep": (int, "N", "Expert-parallel degree. Above tp, attention is data-parallel."),
         "max_batch": (str, "N", "Requests that run at once."),
         "max_batch_tokens": (str, "SIZE", "Tokens in a step."),
@@ -62,7 +63,7 @@ _SERVING: OptionTable = {
     },
     "Cluster": {
         "chips_per_node": (int, "N", "Chips in a node."),
-        "network": (float, "GBPS", "Gbit/s a chip, between nodes, slices or pools."),
+        "network": (float, "GBIT/S", "Gbit/s a chip, between nodes, slices or pools."),
         "memory": (str, "GIB", "Of a chip. A CPU needs it."),
     },
     "Where to run it": {
@@ -75,22 +76,21 @@ _SERVING: OptionTable = {
 
 
 def _with_serving_options(command: Command) -> Command:
-    return with_options(command, _SERVING)
+    return with_options(command, _SERVING, stacks=completion.serving_stacks)
 
 
 @with_cost_options
 @_with_serving_options
 def serving(
     context: typer.Context,
-    model: Annotated[str | None, typer.Argument(metavar="MODEL", help=MODEL_HELP)] = None,
-    on: Annotated[list[str] | None, typer.Option(metavar="CLUSTER", help=_ON_HELP)] = None,
+    model: Annotated[str | None, model_argument()] = None,
+    on: Annotated[list[str] | None, on_option(_ON_HELP)] = None,
     plan: Annotated[
         str | None, typer.Option(metavar="FILE", help="A saved plan; other options change it.")
     ] = None,
     profile: ProfileFile = None,
     out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", readable=False, help="Save the plan, for --plan."),
+        str | None, typer.Option(metavar="FILE", help="Save the plan, for `export` and --plan.")
     ] = None,
     report: ReportFile = None,
     csv: CsvFile = None,
@@ -104,7 +104,7 @@ def serving(
     from podwright.api.serving import plan_serving
 
     with reported_errors(as_json):
-        save_reports = reports_for(context, report, csv)
+        save_reports = reports_for(context, report, csv, out)
         answer = plan_serving(model, on, plan=plan, profile=profile, **options)
         if out is not None:
             answer.save(out)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import podwright
-from podwright.cli.options import Json
+from podwright.cli.options import Json, on_option
 from podwright.cli.output import print_json, reported_errors, show
 from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
@@ -20,11 +20,9 @@ def _failure(metavar: str, help: str) -> Any:
 
 def simulate(
     context: typer.Context,
-    on: Annotated[
-        str, typer.Option(metavar="CHIP", help="tpu-v4, tpu-v5p, or a chip's TOML file.")
-    ] = "tpu-v4",
+    on: Annotated[str, on_option("tpu-v4, tpu-v5p, or a chip's TOML file.", "CHIP")] = "tpu-v4",
     days: Annotated[
-        float | None, typer.Option(metavar="N", help="Of each run: 30, or as long as --jobs.")
+        float | None, typer.Option(metavar="DAYS", help="Of each run: 30, or as long as --jobs.")
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Of the jobs and the failures.")] = 0,
     repeats: Annotated[

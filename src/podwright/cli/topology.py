@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import podwright
-from podwright.cli.options import Json
+from podwright.cli.options import Json, on_option
 from podwright.cli.output import print_json, reported_errors, show
 from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
@@ -16,7 +16,7 @@ def topology(
     twisted: Annotated[bool, typer.Option("--twisted", help="Twist the torus.")] = False,
     on: Annotated[
         str | None,
-        typer.Option(metavar="CHIP", help="A chip on a torus (tpu-v4 by default), or a TOML file."),
+        on_option("A chip on a torus (tpu-v4 by default), or a TOML file.", "CHIP"),
     ] = None,
     size: Annotated[
         str, typer.Option(metavar="BYTES", help="Each chip's buffer in the collectives.")

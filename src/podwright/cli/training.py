@@ -1,26 +1,30 @@
 """`podwright plan` and `podwright estimate`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import podwright
-from podwright.cli.options import CLUSTER_HELP, MODEL_HELP, Json, ProfileFile, with_training_options
+from podwright.cli.options import (
+    Json,
+    ProfileFile,
+    model_argument,
+    on_option,
+    with_training_options,
+)
 from podwright.cli.output import print_json, reported_errors, show, tell
 from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
 Out = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", readable=False, help="Save the plan, for `estimate --plan`."),
+    str | None, typer.Option(metavar="FILE", help="Save the plan, for `export` and --plan.")
 ]
 
 
 @with_training_options
 def plan(
     context: typer.Context,
-    model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
-    on: Annotated[str, typer.Option(metavar="CLUSTER", help=CLUSTER_HELP)],
+    model: Annotated[str, model_argument()],
+    on: Annotated[str, on_option()],
     memory_margin: Annotated[
         str, typer.Option(metavar="SHARE", help="Share of each chip's memory to leave free.")
     ] = "5%",
@@ -39,7 +43,7 @@ def plan(
     from podwright.report.training import search_report
 
     with reported_errors(as_json):
-        save_reports = reports_for(context, report, csv)
+        save_reports = reports_for(context, report, csv, out)
         search = podwright.plan(
             model, on, memory_margin=memory_margin, top=top, profile=profile, **options
         )
@@ -51,8 +55,8 @@ def plan(
 @with_training_options
 def estimate(
     context: typer.Context,
-    model: Annotated[str | None, typer.Argument(metavar="MODEL", help=MODEL_HELP)] = None,
-    on: Annotated[str | None, typer.Option(metavar="CLUSTER", help=CLUSTER_HELP)] = None,
+    model: Annotated[str | None, model_argument()] = None,
+    on: Annotated[str | None, on_option()] = None,
     plan: Annotated[
         str | None, typer.Option(metavar="FILE", help="A saved plan; other options change it.")
     ] = None,
@@ -70,14 +74,14 @@ def estimate(
     from podwright.report.training import estimate_report
 
     with reported_errors(as_json):
-        save_reports = reports_for(context, report, csv)
+        save_reports = reports_for(context, report, csv, out)
         answer = podwright.estimate(model, on, plan=plan, profile=profile, **options)
         _save(answer, out)
         save_reports(answer)
     print_json(answer.to_dict()) if as_json else show(estimate_report(answer))
 
 
-def _save(answer: "podwright.Estimate", out: Path | None) -> None:
+def _save(answer: "podwright.Estimate", out: str | None) -> None:
     if out is not None:
         answer.save(out)
         tell(f"Saved the plan to {out}.")

@@ -8,7 +8,7 @@ import typer
 import podwright
 from podwright.cli.options import Json, ProfileFile
 from podwright.cli.output import print_json, reported_errors, show, tell
-from podwright.cli.reporting import CsvFile, ReportFile, reports_for
+from podwright.cli.reporting import CsvFile, ReportFile, check_name, reports_for
 
 
 def validate(
@@ -55,8 +55,8 @@ def calibrate(
         ),
     ] = None,
     out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", readable=False, help="Save the profile, for --profile."),
+        str | None,
+        typer.Option(metavar="FILE", help="Save the profile, for --profile."),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -69,6 +69,7 @@ def calibrate(
     from podwright.report.validation import calibration_report
 
     with reported_errors(as_json):
+        check_name(out)
         if local and (runs or profile):
             raise podwright.InputError(
                 f"--local measures this machine, and reads no {'runs' if runs else 'profile'}. "
@@ -79,7 +80,7 @@ def calibrate(
             return
         if runs is None:
             raise podwright.InputError("There is nothing to fit. Give RUNS.csv, or --local.")
-        if out is not None and out.resolve() == Path(runs).resolve():
+        if out is not None and Path(out).resolve() == Path(runs).resolve():
             raise podwright.InputError("--out would overwrite the runs. Give another name.")
         result = podwright.calibrate(runs, profile=profile)
         if out is not None:
@@ -88,7 +89,7 @@ def calibrate(
     tell("Nothing was saved: give --out FILE." if out is None else f"Saved the profile to {out}.")
 
 
-def _measure(out: Path | None, as_json: bool) -> None:
+def _measure(out: str | None, as_json: bool) -> None:
     from podwright.api.measurement import calibrate_local
     from podwright.report.machine import machine_report
 

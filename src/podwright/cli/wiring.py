@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import podwright
-from podwright.cli.options import Json
+from podwright.cli.options import Json, on_option
 from podwright.cli.output import print_json, reported_errors, show
 from podwright.cli.reporting import CsvFile, ReportFile, reports_for
 
@@ -18,7 +18,7 @@ def wire(
     twisted: Annotated[bool, typer.Option("--twisted", help="Twist every slice.")] = False,
     on: Annotated[
         str | None,
-        typer.Option(metavar="CHIP", help="tpu-v4 (the default), tpu-v5p, tpu-v7 or a TOML file."),
+        on_option("tpu-v4 (the default), tpu-v5p, tpu-v7 or a TOML file.", "CHIP"),
     ] = None,
     failed_hosts: Annotated[
         list[str] | None,
