@@ -22,6 +22,7 @@ from podwright.api.serving_trust import serving_trust
 from podwright.api.training import job_on, setting_for
 from podwright.base.errors import InputError, quoted
 from podwright.base.files import Source
+from podwright.base.options import Size
 from podwright.base.ranges import combined, factors_of
 from podwright.base.units import SECONDS_PER_DAY, parse_size
 from podwright.hardware.load import is_local
@@ -41,7 +42,7 @@ from podwright.studies.architectures import (
 from podwright.studies.architectures_crossings import Span, grid, leads
 from podwright.studies.architectures_decoding import Pace, paces, replica_chips, replica_of
 from podwright.training.job import MAX_BATCH, Job
-from podwright.training.options import MAX_TOKENS, Size
+from podwright.training.options import MAX_TOKENS
 
 DEFAULT_SEQ_LENS = "512,8k,128k"
 MOST_LENGTHS = 6

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from podwright.api.architectures_result import AtLength
+from podwright.base.words import plural
 
 Sweep = Mapping[str, Sequence[AtLength]]  # by family, the shortest length first
 
@@ -31,7 +32,7 @@ def why_it_won(sweep: Sweep) -> str:
     rows = slow.layout.micro_batch
     sentence = (
         f"At {lstm.seq_len:,} tokens an LSTM layer takes {lstm.sequential_steps:,} steps in turn, "
-        f"each on {rows:,} row{'s' * (rows > 1)}, where attention takes one. It uses "
+        f"each on {plural(rows, 'row')}, where attention takes one. It uses "
         f"{slow.mfu:.1%} of the chip against {fast.mfu:.1%}, so with {work} it trains "
         f"{_times(ratio)} as long"
     )

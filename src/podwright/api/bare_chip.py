@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from podwright.base.files import Source
+from podwright.base.paths import existing_path
 from podwright.hardware.catalog import chip_key
 from podwright.hardware.cluster_file import read_request
 from podwright.hardware.load import load_chip
 from podwright.hardware.slices import slice_sizes
-from podwright.model.load import existing_path
 
 
 def is_bare(on: Source) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from podwright.api.campaign_result import Holding
+from podwright.base.units import SECONDS_PER_HOUR
 from podwright.campaign.assumptions import Assumptions
 from podwright.campaign.finish import Run
 from podwright.campaign.schedule import Schedule, added
@@ -65,5 +66,5 @@ def _usage(chips: int, runs: list[Run], schedule: Schedule) -> Usage:
     """Work that is lost later still draws power."""
     time_s = _held_s(runs)
     held_s = sum(time_s.values())
-    hours = held_s * schedule.median_s / schedule.mean_s / 3600
+    hours = held_s * schedule.median_s / schedule.mean_s / SECONDS_PER_HOUR
     return Usage(chips, hours, (time_s["compute"] + time_s["lost_work"]) / held_s)

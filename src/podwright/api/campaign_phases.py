@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from podwright.api.best_plan import best_plan
-from podwright.api.cost_options import flag
 from podwright.api.estimate import Estimate
 from podwright.api.scenario import FOR_THE_PLANNER, AskedPhase, Question
 from podwright.api.training import job_on, plan, setting_for
 from podwright.base.errors import InputError, NoPlanError
 from podwright.base.files import Source
+from podwright.base.options import flag
 from podwright.base.ranges import Range
 from podwright.base.units import parse_duration_s, parse_share
 from podwright.hardware.cluster import Cluster

@@ -1,6 +1,5 @@
 """A bare chip and some limits: the cluster's size. A sized cluster: how it meets them."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,10 +8,11 @@ from podwright.api.best_plan import compact
 from podwright.api.campaign_phases import Planner, Stepped, named, step
 from podwright.api.campaign_result import Campaign, Size, Sizing
 from podwright.api.campaign_totals import Conditions, campaign_of
-from podwright.api.cost_options import flag
 from podwright.base.errors import InputError, NoPlanError
 from podwright.base.files import Source
+from podwright.base.options import flag
 from podwright.base.units import SECONDS_PER_DAY
+from podwright.base.words import rounded_up
 from podwright.campaign.limits import UNITS, Check, Limit, Limits
 from podwright.campaign.sizing import (
     Point,
@@ -151,7 +151,7 @@ def _impossible(
         point.excess(replace(limits, most=limits.most | {limit: needs[limit]})) <= 1
         for limit, point in binding.items()
     )
-    eased = {limit: _typed(limit, need, rounded_up=True) for limit, need in needs.items()}
+    eased = {limit: _typed(limit, need, up=True) for limit, need in needs.items()}
     if each_alone:
         cure = ", or ".join(f"{eased[limit]} on {binding[limit].chips}x{on}" for limit in binding)
     else:
@@ -175,7 +175,7 @@ def _impossible(
     )
 
 
-def _typed(limit: Limit, value: float, *, rounded_up: bool = False) -> str:
+def _typed(limit: Limit, value: float, *, up: bool = False) -> str:
     """A limit as a user would write it."""
     units = {
         "deadline": ((1, "d"), (1 / 24, "h"), (1 / SECONDS_PER_DAY, "s")),
@@ -183,10 +183,4 @@ def _typed(limit: Limit, value: float, *, rounded_up: bool = False) -> str:
         "max_power": ((1, "MW"), (1e-3, "kW")),
     }[limit]
     size, unit = next((pair for pair in units if value >= pair[0]), units[-1])
-    return f"{flag(limit)} {_rounded_up(value / size) if rounded_up else value / size:g}{unit}"
-
-
-def _rounded_up(value: float) -> float:
-    """To three digits, so that the figure in the message can be met."""
-    unit = 10.0 ** (math.floor(math.log10(value)) - 2)
-    return math.ceil(value / unit) * unit
+    return f"{flag(limit)} {rounded_up(value / size) if up else value / size:g}{unit}"

@@ -12,7 +12,7 @@ from podwright.api.campaign_phases import Stepped
 from podwright.api.campaign_result import Campaign, Holding, Phase
 from podwright.base.errors import NoPlanError
 from podwright.base.ranges import Range, combined, factors_of
-from podwright.base.units import GIB, SECONDS_PER_DAY
+from podwright.base.units import GIB, JOULES_PER_MWH, SECONDS_PER_DAY, SECONDS_PER_HOUR
 from podwright.campaign.assumptions import Assumptions
 from podwright.campaign.finish import Run
 from podwright.campaign.recovery import checkpoint_bytes, nodes
@@ -21,7 +21,6 @@ from podwright.economics.costing import Costing
 from podwright.model.counts import parameters, trainable_parameters, training_flops
 from podwright.model.inputs import inputs_in_words
 
-JOULES_PER_MWH = 3.6e9
 MOST_STRETCH = 1000  # of a run by its stops; past it, the run is said never to end
 
 
@@ -144,7 +143,9 @@ def _phase(phase: Stepped, run: Run) -> Phase:
         mean_days=run.mean_s / SECONDS_PER_DAY,
         goodput=run.compute_s / run.mean_s,
         failures_per_node_day=recovery.failures_per_s * SECONDS_PER_DAY / nodes(job.cluster),
-        hours_between_stops=1 / recovery.stops_per_s / 3600 if recovery.stops_per_s else None,
+        hours_between_stops=1 / recovery.stops_per_s / SECONDS_PER_HOUR
+        if recovery.stops_per_s
+        else None,
         checkpoint_interval_steps=run.interval_steps,
         checkpoint_interval_s=run.interval_s,
         checkpoint_pause_s=recovery.pause_s,

@@ -6,7 +6,9 @@ from podwright.api.balance import RecommenderCodesign, codesign_recommender
 from podwright.api.reshaping import TransformerCodesign, codesign_transformer
 from podwright.base.errors import InputError, suggestion, unknown
 from podwright.base.files import Source
-from podwright.model.load import existing_path, is_preset
+from podwright.base.options import flag, stated
+from podwright.base.paths import existing_path
+from podwright.model.load import is_preset
 from podwright.recommender.load import is_recommender, preset_names
 from podwright.training.options import Options, given
 
@@ -32,8 +34,8 @@ def codesign(
     """
     own = {"memory_margin": memory_margin, "profile": profile, "out": out}
     dense, sparse = (
-        _stated({**own, **given(options)}),
-        _stated({"embeddings": embeddings, "skew": skew}),
+        stated({**own, **given(options)}),
+        stated({"embeddings": embeddings, "skew": skew}),
     )
     if not is_recommender(model):
         _refuse_misspelt_recommender(model)
@@ -54,10 +56,6 @@ def _refuse_misspelt_recommender(model: Source) -> None:
         raise unknown("recommender", model, preset_names())
 
 
-def _stated(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
 def _refuse(options: dict[str, Any], kind: str) -> None:
     for name in options:
-        raise InputError(f"--{name.replace('_', '-')} means nothing for {kind}. Leave it out.")
+        raise InputError(f"{flag(name)} means nothing for {kind}. Leave it out.")

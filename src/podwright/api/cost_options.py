@@ -7,8 +7,8 @@ from typing import TypedDict
 
 from podwright.base.errors import InputError, quoted
 from podwright.base.units import parse_number, parse_power_w, parse_share, parse_usd
+from podwright.base.words import folded
 from podwright.economics.figure import constant
-from podwright.economics.offers import plain
 from podwright.economics.ownership import Finance
 from podwright.economics.site import DEFAULT_REGION, Grid, Site, find_grid
 from podwright.hardware.catalog import chip_key
@@ -38,10 +38,6 @@ class CostOptions(TypedDict, total=False):
     rack_kw: float | str
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def per_chip(
     given: PerChip | None, what: str, keys: Sequence[str], parse: Callable[[float | str], float]
 ) -> dict[str, float]:
@@ -59,7 +55,7 @@ def per_chip(
                 f"{what} {value} does not say for which chip. Write {what} {keys[0]}={value}, "
                 "once for each."
             )
-        named = (key for key in keys if plain(name) == plain(key) or chip_key(name) == key)
+        named = (key for key in keys if folded(name) == folded(key) or chip_key(name) == key)
         key = next(named, None) if name else keys[0]
         if key is None:
             raise InputError(

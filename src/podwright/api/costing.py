@@ -13,20 +13,15 @@ from datetime import date
 from pathlib import Path
 from typing import Any, cast
 
-from podwright.api.cost_options import (
-    CostOptions,
-    finance_from,
-    flag,
-    per_chip,
-    read_watts,
-    site_from,
-)
+from podwright.api.cost_options import CostOptions, finance_from, per_chip, read_watts, site_from
 from podwright.base.errors import InputError, quoted, unknown
+from podwright.base.options import flag
 from podwright.base.units import parse_usd
+from podwright.base.words import folded
 from podwright.economics.bill import Bill, bill
 from podwright.economics.costing import Costing, costing_of
 from podwright.economics.footprint import Footprint, footprint
-from podwright.economics.offers import FROM_A_FLAG, Offer, Terms, plain, read_terms
+from podwright.economics.offers import FROM_A_FLAG, Offer, Terms, read_terms
 from podwright.economics.power import draw_of
 from podwright.economics.price_table import (
     MOST_USD_PER_CHIP,
@@ -131,9 +126,9 @@ def for_other_terms(options: Mapping[str, Any]) -> tuple[str, ...]:
 def api_prices_for(model: ModelSpec, options: CostOptions) -> ApiPrices:
     """Hosted offers of the model, by its name or else by its shape."""
     offers, _ = _table(split_cost_options(options)[0], ())
-    hosted = {plain(offer.item): offer.item for offer in offers if offer.kind == "api"}
+    hosted = {folded(offer.item): offer.item for offer in offers if offer.kind == "api"}
     names = (model.name, model.name.rpartition("/")[2])
-    name = next((hosted[plain(name)] for name in names if plain(name) in hosted), None)
+    name = next((hosted[folded(name)] for name in names if folded(name) in hosted), None)
     notes: tuple[str, ...] = ()
     if name is None:
         alike = (n for n, preset in _HOSTED_SHAPES.items() if _alike(load_model(preset), model))
@@ -230,6 +225,6 @@ def _without_effect(
         notes += [f"{flag(name)} has no effect: {why}." for name in idle]
     rents = (rent for costing in costings for rent in costing.rents)
     priced = all(costing.quote for costing in costings)
-    if provider and priced and not any(plain(rent.provider) == plain(provider) for rent in rents):
+    if provider and priced and not any(folded(rent.provider) == folded(provider) for rent in rents):
         notes.append(f"--provider has no effect: no price here is from {provider}.")
     return tuple(notes)

@@ -10,9 +10,9 @@ from podwright.api.pretrained import home_of, open_adapted, tokenizer_for, train
 from podwright.api.run_options import DEFAULT_BEAMS, DEFAULT_LENGTH_PENALTY
 from podwright.base.errors import InputError, quoted
 from podwright.base.files import read_json
+from podwright.base.paths import existing_path
 from podwright.engine.adapter_config import not_plain
 from podwright.model.inputs import Kind, kind_of, meaningless
-from podwright.model.load import existing_path
 from podwright.model.settings import is_number
 from podwright.model.spec import ModelSpec
 

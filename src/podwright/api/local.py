@@ -13,6 +13,7 @@ from podwright.api.extras import require_engine
 from podwright.base.errors import InputError
 from podwright.base.files import Source, packaged_toml
 from podwright.base.units import GIB, parse_size
+from podwright.base.words import plural
 from podwright.engine.launch.machine import cores, threads_each
 from podwright.engine.measure.identity import Identity, identify
 from podwright.evidence.machine import machine_cluster, machine_profile
@@ -158,8 +159,8 @@ def _notes(machine: Machine, cluster: Cluster, *, network_given: bool) -> Iterat
     if not machine.gpus:
         limited = ", as OMP_NUM_THREADS says" * (threads < machine.cores // ranks)
         yield (
-            f"A chip is a rank with {threads} thread{'s' * (threads > 1)}{limited}, on "
-            f"{machine.name} with {machine.cores} core{'s' * (machine.cores > 1)}."
+            f"A chip is a rank with {plural(threads, 'thread')}{limited}, on "
+            f"{machine.name} with {plural(machine.cores, 'core')}."
         )
     if gbps := cluster.scale_out_gbps:
         network = f", and a network of {gbps:g} Gbit/s a rank" * (not network_given)

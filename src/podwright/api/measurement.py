@@ -13,6 +13,7 @@ from podwright.api.extras import require_engine
 from podwright.api.local import MOST_DEFAULT_CPU_RANKS, cache_path, nominal_machine, setting_on
 from podwright.base.errors import InputError
 from podwright.base.units import GIB
+from podwright.base.words import plural
 from podwright.engine.launch.joined import place_in_job
 from podwright.engine.launch.local import run_ranks
 from podwright.engine.launch.stopping import Stop, catching
@@ -75,7 +76,7 @@ def calibrate_local(*, on_progress: Callable[[str], None] = lambda _: None) -> L
     # Pairs of ranks try each kind of parallelism, so the number is even.
     several = (here.gpus or min(here.cores, MOST_DEFAULT_CPU_RANKS)) // 2 * 2
     for ranks, by_s in ((1, ALONE_BY_S), (several, TOGETHER_BY_S))[: 1 + bool(several)]:
-        on_progress(f"Timing {ranks} rank{'s' * (ranks > 1)}...")
+        on_progress(f"Timing {plural(ranks, 'rank')}...")
         trials.append(run_trial(nominal, ranks, start_s + by_s))
     machine, unseen = fit_machine(nominal, trials)
     steps, spread = list(_steps(trials, unseen)), _spread(trials)

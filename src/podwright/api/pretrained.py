@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from podwright.base.errors import InputError
+from podwright.base.paths import existing_path
 from podwright.engine.adapter_config import ADAPTER_CONFIG, BASE_KEY, SavedAdapter, read_adapter
-from podwright.model.load import existing_path, is_preset
+from podwright.model.load import is_preset
 from podwright.model.spec import ModelSpec
 from podwright.model.weight_files import WEIGHTS, refuse_unread_weights, weight_files
 

@@ -10,6 +10,7 @@ from podwright.api.estimate import Estimate, estimates
 from podwright.api.training import job_on, setting_for
 from podwright.base.errors import InputError, NoPlanError, quoted
 from podwright.base.files import Source, write_whole
+from podwright.base.paths import expanded
 from podwright.base.units import parse_share, parse_size
 from podwright.hardware.slices import legal_slices
 from podwright.model.counts import forward_flops, kv_bytes_per_token
@@ -202,7 +203,7 @@ def _check_out(path: Path, model: ModelSpec) -> None:
     """Before the search, so that no answer is lost."""
     if path.suffix.lower() != ".toml":
         raise InputError(f"--out {quoted(str(path))} is a TOML spec. End its name in .toml.")
-    if not os.path.isdir(os.path.expanduser(path.parent)):  # noqa: PTH111, PTH112 (Path's may raise)
+    if not os.path.isdir(expanded(path.parent)):  # noqa: PTH112 (Path's may raise)
         raise InputError(f"Cannot write {path}: there is no such folder. Choose one that exists.")
     _spec(model)
 

@@ -10,13 +10,15 @@ from typing import Any, get_args
 from podwright.api.roofline_trust import KernelTrust, figure_notes, kernel_trust
 from podwright.base.errors import InputError, one_of, quoted, suggestion
 from podwright.base.files import Source
+from podwright.base.options import flag
+from podwright.base.paths import existing_path
 from podwright.base.units import ELEMENT_BYTES, Precision, parse_size
 from podwright.hardware.accelerator import Accelerator
 from podwright.hardware.catalog import chip_key
 from podwright.hardware.load import is_local, load_chip
 from podwright.kernels.device import device_for
 from podwright.model.inputs import fixed_length, kind_of, seq_len_for, with_inputs
-from podwright.model.load import existing_path, is_hub_id, is_preset, load_model
+from podwright.model.load import is_hub_id, is_preset, load_model
 from podwright.profile.constants import packaged_constants
 from podwright.recommender.load import is_recommender
 from podwright.studies.roofline.convolution import convolution_workload
@@ -119,8 +121,8 @@ def _workload(
                 "and r=1. If this is an einsum, write its output after ->."
             )
         flags = {"--seq-len": seq_len, "--batch": batch, "--decode": decode or None}
-        flags |= {f"--{name.replace('_', '-')}": value for name, value in inputs.items()}
-        if given := [flag for flag, value in flags.items() if value is not None]:
+        flags |= {flag(name): value for name, value in inputs.items()}
+        if given := [name for name, value in flags.items() if value is not None]:
             what = "a convolution, whose batch is n" if is_convolution else "an einsum"
             raise InputError(
                 f"{given[0]} is for models, and this is {what}. Remove it: every size goes in "

@@ -15,6 +15,7 @@ from podwright.api.run_task import Asked, Setup, set_up
 from podwright.api.trained import Event
 from podwright.base.errors import InputError, one_of
 from podwright.base.files import Source
+from podwright.base.options import Size
 from podwright.base.units import parse_share, parse_size
 from podwright.engine.launch.joined import Place
 from podwright.engine.origin import Origin, open_model, open_spec
@@ -49,7 +50,7 @@ from podwright.model.buildable import image_shape, most_positions
 from podwright.model.inputs import inputs_kept, kind_of, with_inputs
 from podwright.model.towers import lengths
 from podwright.training.job import Job
-from podwright.training.options import Options, Size, given
+from podwright.training.options import Options, given
 
 _MOST_WARMUP_STEPS = 2000
 _FEWEST_STEPS_APART, _MOST_STEPS_APART = 10, 500  # by default, between saves or validations

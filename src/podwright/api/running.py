@@ -11,10 +11,11 @@ from podwright.api.run_limits import check_options
 from podwright.api.trained import Event, Tally, Trained
 from podwright.base.errors import Interrupted
 from podwright.base.files import Source
+from podwright.base.options import Size
 from podwright.base.units import GIB
 from podwright.engine.launch.joined import Place, joined, place_in_job
 from podwright.engine.launch.stopping import Stop, catching
-from podwright.training.options import Options, Size, given
+from podwright.training.options import Options, given
 
 if TYPE_CHECKING:
     from podwright.api.run_request import Request, Settled

@@ -6,13 +6,13 @@ import os
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-from podwright.api.cost_options import flag
 from podwright.api.costing import CostOptions, split_cost_options
 from podwright.api.scaling_answer import ScaleBudget, budget_answer, size_options
 from podwright.api.scaling_hardware import spend
 from podwright.api.scaling_rental import LEAST_S, MOST_DAYS, rental_for
 from podwright.base.errors import InputError, quoted, unknown
 from podwright.base.files import Source, write_whole
+from podwright.base.options import Size, flag, stated
 from podwright.base.units import SECONDS_PER_DAY, parse_duration_s, parse_size, parse_usd
 from podwright.campaign.scaling.load import DEFAULT_LAW, REPEATED_DATA_LAW, load_law
 from podwright.campaign.scaling.optimum import Aim, best_size, tokens_for
@@ -22,7 +22,7 @@ from podwright.campaign.scaling.shapes import Shape, shape_near
 from podwright.model.inputs import MAX_SEQ_LEN
 from podwright.profile.profile import load_profile, profile_with
 from podwright.training.job import MAX_BATCH
-from podwright.training.options import MAX_TOKENS, Options, Size
+from podwright.training.options import MAX_TOKENS, Options
 
 DEFAULT_SEQ_LEN = 4096
 FLOPS_RANGE = (1e12, 1e32)
@@ -66,12 +66,19 @@ def scale_budget(
     aim = _aim(law, unique_tokens, serve_tokens)
     words = _size(vocabulary, "--vocabulary", MAX_VOCABULARY) or int(rule("vocabulary"))
     length = _size(seq_len, "--seq-len", MAX_SEQ_LEN, binary=True) or DEFAULT_SEQ_LEN
-    options = _given(
-        precision=precision, stack=stack, chips_per_node=chips_per_node, network=network
+    options = stated(
+        {
+            "precision": precision,
+            "stack": stack,
+            "chips_per_node": chips_per_node,
+            "network": network,
+        }
     )
-    flags = options | _given(profile=profile) | costs
+    flags = options | stated({"profile": profile}) | costs
     if flops is not None:
-        _check_alone(_given(usd=usd, days=days, on=on, seq_len=seq_len, batch=batch) | flags)
+        _check_alone(
+            stated({"usd": usd, "days": days, "on": on, "seq_len": seq_len, "batch": batch}) | flags
+        )
         answer, shape = _in_flops(aim, _flops(flops), words)
     elif usd is None and days is None:
         raise InputError(
@@ -100,10 +107,6 @@ def scale_budget(
     if out is not None:
         write_whole(Path(out), json.dumps(shape.config(length), indent=2) + "\n")
     return answer
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def _size(value: Size | float | None, flag: str, most: int, binary: bool = False) -> int | None:

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from podwright.api.best_plan import best_plan, warnings_of
-from podwright.api.cost_options import flag
 from podwright.api.costing import bill
 from podwright.api.estimate import Estimate
 from podwright.api.scaling_answer import BudgetRun, ScaleBudget, budget_answer, size_options
 from podwright.api.scaling_rental import Rental
 from podwright.base.errors import NoPlanError
+from podwright.base.options import flag
 from podwright.base.ranges import factors_of
+from podwright.base.units import SECONDS_PER_HOUR
 from podwright.campaign.goodput import default_goodput
 from podwright.campaign.scaling.optimum import Aim, best_size
 from podwright.campaign.scaling.search import Choice, choose
@@ -43,7 +44,11 @@ def spend(
     flags: Mapping[str, object],
 ) -> tuple[ScaleBudget, Shape]:
     """`flags` are those that `podwright campaign` needs to ask the same question."""
-    cluster, seconds, embeddings = rental.cluster, rental.hours * 3600, aim.law.counts_embeddings
+    cluster, seconds, embeddings = (
+        rental.cluster,
+        rental.hours * SECONDS_PER_HOUR,
+        aim.law.counts_embeddings,
+    )
     smallest = shape_near(1, vocabulary, embeddings=embeddings)
     job = job_from(smallest.model(seq_len), cluster, options | {"seq_len": seq_len, "batch": 1})
     peak = cluster.chip.peak_flops_per_s(job.wide_precision) or 0

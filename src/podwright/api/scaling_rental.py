@@ -8,7 +8,7 @@ from podwright.api.bare_chip import is_bare, smallest
 from podwright.api.costing import Costing, CostOptions, costing_for, for_other_terms
 from podwright.base.errors import InputError
 from podwright.base.files import Source
-from podwright.base.units import SECONDS_PER_DAY
+from podwright.base.units import SECONDS_PER_DAY, SECONDS_PER_HOUR
 from podwright.campaign.scaling.sizing import round_counts
 from podwright.hardware.cluster import Cluster
 from podwright.hardware.load import is_local, load_cluster
@@ -86,7 +86,7 @@ def _count(counts: list[int], chip_hours: float, days: float | None) -> tuple[in
 
 
 def _check_hours(hours: float, usd: float, cluster: Cluster, bare: bool) -> None:
-    seconds = hours * 3600
+    seconds = hours * SECONDS_PER_HOUR
     if seconds < LEAST_S:
         fewer = "" if bare else f", or --on {cluster.chip.key} to have the count chosen"
         raise InputError(

@@ -1,6 +1,5 @@
 """A campaign's question, from flags, a scenario file, or both."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,11 +7,13 @@ from datetime import date
 from pathlib import Path
 from typing import Any, cast
 
-from podwright.api.cost_options import CostOptions, flag
+from podwright.api.cost_options import CostOptions
 from podwright.base.errors import InputError, quoted, suggestion, unknown
 from podwright.base.files import Source, read_toml
+from podwright.base.options import flag
+from podwright.base.paths import existing_path, expanded
 from podwright.campaign.assumptions import FailureOptions
-from podwright.model.load import existing_path, is_preset
+from podwright.model.load import is_preset
 from podwright.training.options import Options, tokens_from
 
 VERSION = 1
@@ -213,7 +214,7 @@ def _checked(
 
 def _beside(folder: Path, key: str, text: str) -> str:
     def joined(name: str) -> str:
-        return str(folder / os.path.expanduser(name))  # noqa: PTH111 (Path's can raise)
+        return str(folder / expanded(name))
 
     if key == "on":
         file = _CLUSTER_FILE.fullmatch(text)

@@ -4,9 +4,8 @@ from typing import Any
 
 from podwright.api.costing import Costing, bill, footprint
 from podwright.base.ranges import combined, factors_of
+from podwright.base.units import JOULES_PER_MWH
 from podwright.economics.figure import Figure
-
-JOULES_PER_MWH = 3.6e9
 
 
 def fleet_costs(

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 
 from podwright.api.serving_fleet import FleetOption
-from podwright.api.serving_replica import scaled
 from podwright.api.serving_trust import serving_trust
-from podwright.base.ranges import Range
+from podwright.base.ranges import Range, scaled
 from podwright.serving.trials import Pool
 
 # Closer together where queues form. Past capacity a rate has no latency, but users wait their turn.

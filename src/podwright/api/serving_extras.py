@@ -6,12 +6,12 @@ from dataclasses import asdict
 
 from podwright.api.costing import Costing, bill, footprint, split_cost_options
 from podwright.api.hosting import Hosting, where_to_run
-from podwright.api.serving_costs import JOULES_PER_MWH
 from podwright.api.serving_family import family_notes
 from podwright.api.serving_fleet import FleetOption
 from podwright.api.serving_question import Question
 from podwright.api.serving_replica import ReplicaFit
 from podwright.api.serving_result import FrontierPoint
+from podwright.base.units import JOULES_PER_MWH, SECONDS_PER_HOUR
 from podwright.serving.fleets import replicas_in_use
 from podwright.serving.frontier import frontier
 from podwright.serving.lengths import lengths_of
@@ -33,7 +33,7 @@ def frontier_on(
         if (budgets := limits_for(layout, site.pins, traffic))
     ]
     for server, state, tokens_per_s in frontier(servers, traffic.mix):
-        chip_hours = 1 / (tokens_per_s * 3600)
+        chip_hours = 1 / (tokens_per_s * SECONDS_PER_HOUR)
         yield FrontierPoint(
             chip=site.cluster.chip.key,
             replica_chips=server.layout.chips,

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from podwright.api.cost_options import flag
 from podwright.api.serving_options import ServingOptions
 from podwright.base.errors import InputError
+from podwright.base.options import flag
 from podwright.model.inputs import kind_of
 from podwright.model.spec import Lstm, ModelSpec
 from podwright.serving.lengths import caches_tokens, has_state, lengths_of, without_prefixes

@@ -9,9 +9,10 @@ import numpy as np
 
 from podwright.api.costing import Costing
 from podwright.api.serving_costs import fleet_costs
-from podwright.api.serving_replica import ReplicaFit, replica_fit, scaled
+from podwright.api.serving_replica import ReplicaFit, replica_fit
 from podwright.api.serving_trust import ServingTrust, serving_trust
-from podwright.base.ranges import Range
+from podwright.base.ranges import Range, scaled
+from podwright.base.units import SECONDS_PER_HOUR
 from podwright.economics.figure import Figure, exactly, keyed
 from podwright.serving.balance import saturated
 from podwright.serving.fleets import Fleet, replicas_if
@@ -118,7 +119,7 @@ def fleet_option(fleet: Fleet, traffic: Traffic, costing: Costing, *, best: bool
     # Under a rate that it keeps up with, a slower fleet serves the same tokens with more chips.
     speed = trust.throughput if load.users or load.requests or overloaded else (1, 1)
     served = Figure(1, *speed) * rate
-    hours = Figure(1, *speed).inverse() * (pool.job_s / 3600) if load.requests else None
+    hours = Figure(1, *speed).inverse() * (pool.job_s / SECONDS_PER_HOUR) if load.requests else None
     paid = exactly(fleet.chips) if load.users or load.requests else chips
     missed = () if overloaded else tuple(_missed(fleet))
     judged = bool(traffic.targets or load.deadline_s)
@@ -159,7 +160,7 @@ def fleet_option(fleet: Fleet, traffic: Traffic, costing: Costing, *, best: bool
             busy=busy,
             chips=chips,
             job_chip_hours=hours and hours * fleet.chips,
-            request_chip_hours=paid * served.inverse() * (1 / 3600),
+            request_chip_hours=paid * served.inverse() * (1 / SECONDS_PER_HOUR),
             billed_tokens=mix.output if writes else mix.input,
             all_tokens=mix.input + mix.output * writes,
         ),

@@ -5,10 +5,18 @@ import re
 from collections.abc import Mapping
 from typing import Any, cast
 
-from podwright.api.cost_options import CostOptions, flag
+from podwright.api.cost_options import CostOptions
 from podwright.base.errors import InputError, quoted, unknown
 from podwright.base.files import Source
-from podwright.base.units import parse_duration_s, parse_number, parse_share, parse_size
+from podwright.base.options import Size, flag
+from podwright.base.units import (
+    SECONDS_PER_DAY,
+    SECONDS_PER_HOUR,
+    parse_duration_s,
+    parse_number,
+    parse_share,
+    parse_size,
+)
 from podwright.model.inputs import kind_of, with_inputs
 from podwright.model.load import load_model
 from podwright.model.spec import ModelSpec
@@ -17,8 +25,6 @@ from podwright.profile.serving import ServingStack, find_serving_stack
 from podwright.serving.replica import MAX_DRAFT_TOKENS, Speculation
 from podwright.serving.space import Pins, Setup
 from podwright.serving.traffic import Targets
-
-Size = int | str
 
 DEFAULT_STACK = "vllm"
 DEFAULT_HEADROOM = 0.2
@@ -29,7 +35,7 @@ RATES_PER_S = 1e-6, 1e6
 
 _PADDING_SHARE = 0.01  # by which the tables of one tokenizer differ
 _RATE = re.compile(r"([^/]*?) ?(?:rps|(?:req|requests)? ?/ ?(s|sec|min|m|h|hour|d|day))?")
-_PERIODS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_PERIODS_S = {"s": 1, "m": 60, "h": SECONDS_PER_HOUR, "d": SECONDS_PER_DAY}
 
 
 class ServingOptions(CostOptions, total=False):

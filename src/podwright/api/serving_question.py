@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from podwright.api.cost_options import CostOptions, flag
+from podwright.api.cost_options import CostOptions
 from podwright.api.serving_family import check_options, meaningless
 from podwright.api.serving_options import MAX_DEGREE, ServingOptions, pins_from, setup_from, size_of
 from podwright.api.serving_plan_file import SavedServingPlan, read_serving_plan
@@ -14,6 +14,7 @@ from podwright.api.serving_sites import site_for
 from podwright.api.serving_traffic import Demand, demand_from
 from podwright.base.errors import InputError
 from podwright.base.files import Source
+from podwright.base.options import flag
 from podwright.hardware.accelerator import MAX_CHIPS
 from podwright.model.load import load_model
 from podwright.profile.profile import load_profile, profile_with

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from podwright.api.serving_trust import serving_trust
-from podwright.base.ranges import Range
+from podwright.base.ranges import Range, scaled
 from podwright.base.units import GIB
 from podwright.model.inputs import kind_of
 from podwright.model.spec import Experts, Mlp, ModelSpec
@@ -69,10 +69,6 @@ class ReplicaFit:
 
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "server"}
-
-
-def scaled(value: float | None, factors: Range) -> Range | None:
-    return None if value is None else (value * factors[0], value * factors[1])
 
 
 def replica_fit(

@@ -7,10 +7,10 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from podwright.api.cost_options import flag
 from podwright.api.serving_options import ServingOptions, read_rate, size_of, targets_from
 from podwright.base.columns import Ints
 from podwright.base.errors import InputError, quoted
+from podwright.base.options import flag
 from podwright.base.units import parse_duration_s, parse_share
 from podwright.model.spec import ModelSpec
 from podwright.serving.lengths import Lengths, lengths_of, without_prefixes
@@ -19,7 +19,7 @@ from podwright.serving.traces import MAX_TOKENS, read_trace
 from podwright.serving.traffic import Load, Log, Traffic
 
 Part = Literal["input", "output", "request"]
-Size = TypeVar("Size", int, Ints)
+Tokens = TypeVar("Tokens", int, Ints)
 
 KINDS = ("rate", "concurrency", "trace", "requests")
 MAX_USERS = 10**7
@@ -84,7 +84,7 @@ def within(
 ) -> Demand:
     """Without the requests whose `part` has more than `limit` tokens."""
 
-    def counted(inputs: Size, outputs: Size) -> Size:
+    def counted(inputs: Tokens, outputs: Tokens) -> Tokens:
         return inputs * (part != "output") + outputs * (part != "input")
 
     traffic, load = demand.traffic, demand.traffic.load

@@ -1,10 +1,10 @@
 """Why no fleet on some chip meets the targets, and the best that can be had."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from podwright.api.serving_fleet import step_parts_ms
+from podwright.base.words import rounded_up
 from podwright.hardware.accelerator import MAX_CHIPS
 from podwright.serving.balance import idle, replicas_needed
 from podwright.serving.fit import layout_flags
@@ -64,7 +64,7 @@ def unmet_on(site: Site, layouts: Sequence[Server], traffic: Traffic) -> Unmet:
         server = min(servers, key=lambda each: getattr(idle(each, traffic.mix), f"{name}_s"))
         found = Trials(traffic).pool(server, most_replicas(server, traffic)).outcome
         value_s = found.percentile_s(getattr(found, f"{name}_s"), targets.percentile) or 0
-        best_ms[name] = _rounded_up(value_s * 1e3)
+        best_ms[name] = rounded_up(value_s * 1e3)
         if value_s > limit_s:
             missed.append(name)
             reasons.append(_reason(name, limit_s, best_ms[name], server, traffic))
@@ -111,9 +111,3 @@ def _reason(name: str, limit_s: float, best_ms: float, server: Server, traffic: 
         f"{parts[part] / sum(parts.values()):.0%} of the time for {step} goes to {part}. "
         f"Loosen --{name}, {cures}or choose a faster chip.{lean}"
     )
-
-
-def _rounded_up(value: float) -> float:
-    """To three digits, so that it can be given as a target."""
-    unit = 10.0 ** (math.floor(math.log10(value or 1)) - 2)
-    return round(math.ceil(value / unit) * unit, 9)

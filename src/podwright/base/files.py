@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from podwright.base.errors import InputError, quoted
+from podwright.base.paths import draft_beside, expanded
 from podwright.base.units import MIB
 
 Source = str | os.PathLike[str]  # a name or a path, as the public functions take them
@@ -50,8 +51,8 @@ def packaged_toml(package: str, name: str) -> dict[str, Any]:
 
 def write_whole(path: Path, text: str) -> None:
     """Replace `path` in one step, so that a failure leaves the old file as it was."""
-    target = Path(os.path.realpath(_expanded(path)))
-    draft = target.parent / f".podwright-{os.urandom(8).hex()}.tmp"
+    target = Path(os.path.realpath(_checked(path)))
+    draft = draft_beside(target)
     try:
         if target.exists() and not target.is_file():
             raise InputError(f"Cannot write {path}: it is not a plain file. Give a file's name.")
@@ -94,16 +95,15 @@ def unversioned(kind: str, newest: int, content: dict[str, Any], origin: str) ->
     return body
 
 
-def _expanded(path: Path) -> Path:
-    """Shells leave the ~ of `--out=~/plan.json` alone, and so does Python."""
+def _checked(path: Path) -> Path:
     if "\0" in str(path):
         raise InputError(f"{quoted(str(path))} is not a file's name. Check the path.")
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for an unknown user)
+    return expanded(path)
 
 
 def _read_bytes(path: Path, most_bytes: int) -> bytes:
     try:
-        with _expanded(path).open("rb") as stream:
+        with _checked(path).open("rb") as stream:
             content = stream.read(most_bytes + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None

@@ -12,6 +12,10 @@ def combined(value: float, *factors: Range) -> Range:
     return value * math.exp(-down), value * math.exp(up)
 
 
+def scaled(value: float | None, factors: Range) -> Range | None:
+    return None if value is None else (value * factors[0], value * factors[1])
+
+
 def factors_of(value: float, ends: Range) -> Range:
     return ends[0] / value, ends[1] / value
 

@@ -10,9 +10,11 @@ from podwright.base.errors import InputError, quoted
 MIB = 2**20
 GIB = 2**30
 MICROSECOND = 1e-6
+SECONDS_PER_HOUR = 3600
 SECONDS_PER_DAY = 86_400
 HOURS_PER_YEAR = 8760
 HOURS_PER_MONTH = HOURS_PER_YEAR / 12
+JOULES_PER_MWH = 3.6e9
 
 Precision = Literal["fp32", "bf16", "fp16", "fp8", "int8", "fp4"]
 ELEMENT_BYTES: dict[Precision, float] = {
@@ -30,7 +32,7 @@ _SIZE = re.compile(
     r"(-?(?:\d{1,3}(?:[,_ ]\d{3}){1,8}|\d{1,24})(?:\.\d{1,24})?(?:e\+?\d{1,2})?) ?([kmgbt]?)",
     re.ASCII,
 )
-_SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": SECONDS_PER_DAY}
+_SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": SECONDS_PER_HOUR, "d": SECONDS_PER_DAY}
 _DURATION = re.compile(r"(\d{1,12}(?:\.\d{0,12})?|\.\d{1,12}) ?(ms|s|m|min|h|d)", re.ASCII)
 # As in sizes, "2,50" is refused. So is "0,250", whose comma cannot be a thousands separator.
 _AMOUNT = (

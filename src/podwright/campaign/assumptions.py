@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from podwright.base.errors import InputError, one_of, quoted
 from podwright.base.files import packaged_toml, unversioned
+from podwright.base.options import flag, stated
 from podwright.base.units import parse_duration_s, parse_share, parse_size
 from podwright.pod import settings as pod_settings
 
@@ -71,10 +72,7 @@ def default(name: str) -> float:
 
 
 def assumptions_from(options: FailureOptions, *, spot: bool = False) -> Assumptions:
-    values: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-
-    def flag(name: str) -> str:
-        return f"--{name.replace('_', '-')}"
+    values = stated(options)
 
     def time_s(name: str, least_s: float = 0) -> float | None:
         if name not in values:

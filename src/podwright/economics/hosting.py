@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from podwright.base.ranges import Range, combined, factors_of, overlap
-from podwright.base.units import HOURS_PER_MONTH
+from podwright.base.units import HOURS_PER_MONTH, SECONDS_PER_HOUR
 from podwright.economics.costing import Costing
 from podwright.economics.figure import Figure
 from podwright.economics.offers import Basis
@@ -30,7 +30,7 @@ class Demand:
         return HOURS_PER_MONTH * self.busy_hours_per_day / 24
 
     def requests_per_month(self, requests_per_s: float) -> float:
-        return requests_per_s * 3600 * self.busy_hours_per_month
+        return requests_per_s * SECONDS_PER_HOUR * self.busy_hours_per_month
 
     def tokens_per_month(self, requests_per_s: float) -> float:
         return self.requests_per_month(requests_per_s) * (self.input_tokens + self.output_tokens)

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from podwright.base.errors import InputError, quoted, unknown
 from podwright.base.units import HOURS_PER_YEAR
+from podwright.base.words import folded
 
 Kind = Literal["rent", "own", "buy", "api"]
 Terms = Literal["on-demand", "1-year", "3-year", "spot", "capacity-block", "serverless", "owned"]
@@ -54,7 +55,7 @@ class Offer:
 
 
 def read_terms(value: object, what: str) -> Terms:
-    text = plain(str(value))
+    text = folded(str(value))
     length = re.sub(_COMMITTED, "", text)
     for terms, spellings in _SPELLINGS.items():
         if re.fullmatch(spellings, length):
@@ -62,8 +63,3 @@ def read_terms(value: object, what: str) -> Terms:
     if text and not length:
         raise InputError(f"{what} {quoted(value)} does not say how long. Give 1-year or 3-year.")
     raise unknown(what, str(value), TERMS)
-
-
-def plain(name: str) -> str:
-    """A name without its case, spaces and hyphens."""
-    return re.sub(r"[\s_-]", "", name.lower())

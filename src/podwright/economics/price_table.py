@@ -11,16 +11,8 @@ from typing import get_args
 
 from podwright.base.errors import InputError, quoted, suggestion
 from podwright.base.table import Row, read_table
-from podwright.economics.offers import (
-    FROM_A_FILE,
-    Basis,
-    Covers,
-    Kind,
-    Offer,
-    Terms,
-    plain,
-    read_terms,
-)
+from podwright.base.words import folded
+from podwright.economics.offers import FROM_A_FILE, Basis, Covers, Kind, Offer, Terms, read_terms
 from podwright.hardware.catalog import ALIASES, all_chips, chip_key
 
 COLUMNS = (
@@ -80,8 +72,8 @@ def read_prices(
 
 def overridden(ours: Iterable[Offer], theirs: Collection[Offer]) -> tuple[Offer, ...]:
     """A user's rows replace all of ours for the same item, kind and terms."""
-    taken = {(plain(offer.item), offer.kind, offer.terms) for offer in theirs}
-    return (*(o for o in ours if (plain(o.item), o.kind, o.terms) not in taken), *theirs)
+    taken = {(folded(offer.item), offer.kind, offer.terms) for offer in theirs}
+    return (*(o for o in ours if (folded(o.item), o.kind, o.terms) not in taken), *theirs)
 
 
 def _rivals(path: Path, rows: dict[Offer, int]) -> list[str]:
@@ -108,7 +100,7 @@ def _offer(row: Row, own_chips: Collection[str]) -> Offer | str:
     if usd is None:
         return f"{quoted(name)} has no price."
     kind: Kind = row.choice("kind", get_args(Kind)) or "rent"
-    own = next((key for key in own_chips if plain(key) == plain(name)), None)
+    own = next((key for key in own_chips if folded(key) == folded(name)), None)
     item = name if kind == "api" else own or chip_key(name)
     if item is None:
         near = suggestion(name, [*(chip.key for chip in all_chips()), *ALIASES, *own_chips])
@@ -153,14 +145,14 @@ def _terms(row: Row, kind: Kind) -> Terms:
 
 def _unit(row: Row, kind: Kind) -> tuple[Covers, int]:
     """What the price covers, and for how many chips."""
-    unit = re.sub(r"^(usd|\$)|per|/", "", plain(row.text("unit") or ""))
+    unit = re.sub(r"^(usd|\$)|per|/", "", folded(row.text("unit") or ""))
     if kind == "buy":
         if unit in ("", "installedchip"):
             return "cluster", 1
         if unit in ("barechip", "chip", "gpu", "card"):
             return "chip", 1
         if (system := _SYSTEM.fullmatch(unit)) and int(system[1]):
-            networked = system[2] or "withnetwork" in plain(row.text("terms") or "")
+            networked = system[2] or "withnetwork" in folded(row.text("terms") or "")
             return "cluster" if networked else "server", int(system[1])
     elif kind == "api":
         if tokens := _TOKENS.fullmatch(unit or "milliontokens"):

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from podwright.base.words import folded
 from podwright.economics.figure import Figure, constant, exactly
-from podwright.economics.offers import BASIS_WORDS, Offer, plain
+from podwright.economics.offers import BASIS_WORDS, Offer
 from podwright.economics.power import is_clustered
 from podwright.hardware.accelerator import Accelerator
 
@@ -29,7 +30,7 @@ def purchase_of(chip: Accelerator, offers: Iterable[Offer]) -> Purchase | None:
     rows = [offer for offer in offers if offer.kind == "buy" and offer.item == chip.key]
     rows = [row for row in rows if row.covers != "chip"] or rows
     rows.sort(key=lambda row: (row.date or "", _COMPLETENESS.index(row.covers), row.usd))
-    by_seller = {plain(row.provider): _installed(chip, row, rows) for row in rows}
+    by_seller = {folded(row.provider): _installed(chip, row, rows) for row in rows}
     ranked = sorted(by_seller.values(), key=lambda purchase: purchase.usd.value)
     if not ranked:
         return None

@@ -6,8 +6,9 @@ from typing import Any
 
 from podwright.base.errors import unknown
 from podwright.base.ranges import Range
+from podwright.base.words import folded
 from podwright.economics.figure import Figure
-from podwright.economics.offers import BASIS_WORDS, BINDS_HOURS, Basis, Offer, Terms, plain
+from podwright.economics.offers import BASIS_WORDS, BINDS_HOURS, Basis, Offer, Terms
 
 # H100 rents moved by half within a year, so prices further apart than this are of two markets.
 MONTHS_ALIKE = 6
@@ -51,13 +52,15 @@ class Quote:
 def newest(offers: Iterable[Offer]) -> tuple[Offer, ...]:
     """Each provider's newest offer, cheapest first. An undated one is the oldest."""
     by_age = sorted(offers, key=lambda offer: (offer.date or "", offer.usd))
-    latest = {plain(offer.provider): offer for offer in by_age}
+    latest = {folded(offer.provider): offer for offer in by_age}
     return tuple(sorted(latest.values(), key=lambda offer: (offer.usd, offer.provider)))
 
 
 def quote_of(offers: Iterable[Offer], provider: str | None = None) -> Quote | None:
     """The median provider's offer, of like ones. Of two in the middle, the dearer."""
-    current = newest(o for o in offers if provider is None or plain(o.provider) == plain(provider))
+    current = newest(
+        o for o in offers if provider is None or folded(o.provider) == folded(provider)
+    )
     if not current:
         return None
     middle = current[len(current) // 2]
@@ -73,8 +76,8 @@ def quote_of(offers: Iterable[Offer], provider: str | None = None) -> Quote | No
 
 
 def find_provider(name: str, offers: Iterable[Offer]) -> str:
-    known = {plain(offer.provider): offer.provider for offer in offers if offer.kind == "rent"}
-    found = known.get(plain(name)) or known.get(_PROVIDERS.get(plain(name), ""))
+    known = {folded(offer.provider): offer.provider for offer in offers if offer.kind == "rent"}
+    found = known.get(folded(name)) or known.get(_PROVIDERS.get(folded(name), ""))
     if found is None:
         raise unknown("provider", name, sorted(known.values(), key=str.lower))
     return found

@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from podwright.base.ranges import Range
-from podwright.economics.offers import Basis, Offer, plain
+from podwright.base.words import folded
+from podwright.economics.offers import Basis, Offer
 from podwright.economics.quotes import newest
 
 
@@ -48,9 +49,11 @@ class ApiPrices:
 
 def api_offers(offers: Iterable[Offer], model: str) -> tuple[ApiOffer, ...]:
     """Each provider that prices both the model's input and its output."""
-    rows = [offer for offer in offers if offer.kind == "api" and plain(offer.item) == plain(model)]
+    rows = [
+        offer for offer in offers if offer.kind == "api" and folded(offer.item) == folded(model)
+    ]
     inputs = newest(row for row in rows if row.covers != "output")
-    outputs = {plain(o.provider): o for o in newest(row for row in rows if row.covers != "input")}
+    outputs = {folded(o.provider): o for o in newest(row for row in rows if row.covers != "input")}
     return tuple(
         ApiOffer(
             model=offer.item,
@@ -62,7 +65,7 @@ def api_offers(offers: Iterable[Offer], model: str) -> tuple[ApiOffer, ...]:
             source_url=offer.source_url,
         )
         for offer in inputs
-        if (output := outputs.get(plain(offer.provider)))
+        if (output := outputs.get(folded(offer.provider)))
     )
 
 

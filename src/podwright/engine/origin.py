@@ -8,6 +8,7 @@ from typing import Any
 
 from podwright.base.errors import InputError, quoted
 from podwright.base.files import read_json
+from podwright.base.paths import existing_path
 from podwright.engine.adapter_config import ADAPTER_CONFIG
 from podwright.engine.tasks.pixels import PREPROCESSOR_CONFIG
 from podwright.engine.text.tokenizer import (
@@ -20,14 +21,7 @@ from podwright.model.assemble import UNSCALED_LENGTH
 from podwright.model.buildable import transformers_config
 from podwright.model.configs import read_config
 from podwright.model.hub import Snapshot, open_snapshot
-from podwright.model.load import (
-    CONFIG,
-    existing_path,
-    is_hub_id,
-    is_preset,
-    load_model,
-    read_snapshot,
-)
+from podwright.model.load import CONFIG, is_hub_id, is_preset, load_model, read_snapshot
 from podwright.model.spec import ModelSpec
 from podwright.model.weight_files import download_weights, refuse_unread_weights, weight_files
 

@@ -10,6 +10,7 @@ from typing import Literal, get_args
 
 from podwright.base.errors import unknown
 from podwright.base.files import packaged_toml
+from podwright.base.words import folded
 from podwright.hardware.accelerator import Accelerator, Kind
 
 Certainty = Literal["opened", "second-hand", "derived", "unverified"]
@@ -71,17 +72,13 @@ def chip_entry(name: str) -> ChipEntry:
 
 def chip_key(name: str) -> str | None:
     """The catalog's key for a name or alias, whatever its case, spaces and hyphens."""
-    return _spellings().get(_plain(name))
+    return _spellings().get(folded(name))
 
 
 def key_of_device(name: str) -> str | None:
     """The key for a driver's name of a GPU, like NVIDIA A100-SXM4-80GB. Variants stay unknown."""
     makers_words = r"\b(nvidia|tesla|geforce|amd|instinct|sxm\d?|hbm\de?|oam)\b"
     return chip_key(name) or chip_key(re.sub(makers_words, "", name.lower()))
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name.lower())
 
 
 @cache
@@ -93,7 +90,7 @@ def _keys() -> tuple[str, ...]:
 @cache
 def _spellings() -> dict[str, str]:
     names = {key: key for key in _keys()} | ALIASES
-    return {_plain(name): key for name, key in names.items()}
+    return {folded(name): key for name, key in names.items()}
 
 
 @cache

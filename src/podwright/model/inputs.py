@@ -6,7 +6,9 @@ from math import isqrt
 from typing import Literal
 
 from podwright.base.errors import InputError
+from podwright.base.options import Size
 from podwright.base.units import parse_size
+from podwright.base.words import plural
 from podwright.model.spec import Attention, ModelSpec, Tower
 from podwright.model.towers import image_tokens, lengths
 
@@ -16,7 +18,6 @@ MAX_IMAGE_SIDE = 8192
 TEXT_ONLY = "Only the language model is counted: --images N adds the vision tower."
 
 Kind = Literal["decoder", "encoder", "encoder-decoder", "vision model"]
-Size = int | str | None
 
 
 def kind_of(model: ModelSpec) -> Kind:
@@ -32,7 +33,11 @@ def kind_of(model: ModelSpec) -> Kind:
 
 
 def with_inputs(
-    model: ModelSpec, *, target_len: Size = None, images: Size = None, image_size: Size = None
+    model: ModelSpec,
+    *,
+    target_len: Size | None = None,
+    images: Size | None = None,
+    image_size: Size | None = None,
 ) -> ModelSpec:
     """The model with these sizes written into its towers. One that it has no use for is refused."""
     if images is not None:
@@ -86,7 +91,7 @@ def ways_to_shrink(model: ModelSpec) -> str:
     return "shorten the sequence" + " or give fewer --images" * bool(model.images)
 
 
-def seq_len_for(model: ModelSpec, seq_len: Size) -> int:
+def seq_len_for(model: ModelSpec, seq_len: Size | None) -> int:
     """Also checks that the model has every other length that it needs."""
     if kind_of(model) == "encoder-decoder" and model.decoder.length is None:
         raise InputError(
@@ -108,18 +113,18 @@ def seq_len_for(model: ModelSpec, seq_len: Size) -> int:
 
 def inputs_in_words(model: ModelSpec, batch: int, seq_len: int) -> str:
     """As in '8 pairs × (512 + 128)'. Its product counts the tokens."""
-    first, kind, plural = model.towers[0], kind_of(model), "s" * (batch > 1)
+    first, kind = model.towers[0], kind_of(model)
     if model.images:
         each = image_tokens(model) // model.images
         return (
-            f"{batch:,} sequence{plural} × ({seq_len:,} + {model.images:,} × {each:,} of an image)"
+            f"{plural(batch, 'sequence')} × ({seq_len:,} + {model.images:,} × {each:,} of an image)"
         )
     if kind == "encoder-decoder":
-        return f"{batch:,} pair{plural} × ({seq_len:,} read + {model.decoder.length:,} written)"
+        return f"{plural(batch, 'pair')} × ({seq_len:,} read + {model.decoder.length:,} written)"
     if first.patch_side:
         side = first.patch_side * round((seq_len - first.embedding.class_tokens) ** 0.5)
-        return f"{batch:,} image{plural} of {side} pixels a side × {seq_len:,}"
-    return f"{batch:,} sequence{plural} × {seq_len:,}"
+        return f"{plural(batch, 'image')} of {side} pixels a side × {seq_len:,}"
+    return f"{plural(batch, 'sequence')} × {seq_len:,}"
 
 
 def length_notes(model: ModelSpec, seq_len: int) -> Iterator[str]:

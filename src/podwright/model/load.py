@@ -8,6 +8,7 @@ from pathlib import Path
 
 from podwright.base.errors import InputError, quoted, unknown
 from podwright.base.files import read_json, read_toml
+from podwright.base.paths import existing_path
 from podwright.model.configs import read_config
 from podwright.model.counts import parameters
 from podwright.model.hub import Snapshot, open_snapshot
@@ -46,12 +47,6 @@ def load_model(argument: str | os.PathLike[str]) -> ModelSpec:
 
 def is_preset(argument: str | os.PathLike[str]) -> bool:
     return isinstance(argument, str) and argument.lower() in preset_names()
-
-
-def existing_path(argument: str | os.PathLike[str]) -> Path | None:
-    # os.path, unlike Path, answers for names that are too long and for unknown users.
-    path = os.path.expanduser(argument)  # noqa: PTH111
-    return Path(path) if os.path.exists(path) else None  # noqa: PTH110
 
 
 def is_hub_id(argument: str | os.PathLike[str]) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 import tomli_w
 
 from podwright.base.errors import InputError
+from podwright.base.options import stated
 from podwright.model.assemble import DEFAULTS
 from podwright.model.spec import Attention, Experts, LatentAttention, Mlp, ModelSpec
 from podwright.model.toml_spec import read_spec
@@ -75,7 +76,7 @@ def _attention(model: ModelSpec) -> Table:
     if isinstance(first, LatentAttention):
         keys = ("query_rank", "kv_rank", "plain_dim", "rotary_dim", "value_dim")
         sizes = {key: getattr(first, key) for key in keys}
-        return table | {"latent": {key: size for key, size in sizes.items() if size is not None}}
+        return table | {"latent": stated(sizes)}
     keys = ("kv_heads", "head_dim", "qkv_bias", "out_bias", "sinks")
     table |= {key: getattr(first, key) for key in keys} | {"qk_norm": bool(first.qk_norm)}
     windowed = next((kind for kind in layers if isinstance(kind, Attention) and kind.window), None)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TypedDict, cast, get_args
 
 from podwright.base.errors import InputError, one_of, quoted, unknown
+from podwright.base.options import Size
 from podwright.base.units import parse_memory_gib, parse_size
 from podwright.hardware.accelerator import MAX_CHIPS, Accelerator
 from podwright.hardware.cluster import Cluster
@@ -22,8 +23,6 @@ from podwright.training.job import (
     training_precisions,
 )
 from podwright.training.layout import DEGREES, RECOMPUTES, SCHEDULES
-
-Size = int | str
 
 MAX_TOKENS = 10**18
 

@@ -5,6 +5,7 @@ import numpy as np
 from podwright.base.columns import Floats
 from podwright.base.errors import InputError
 from podwright.base.ranges import Range
+from podwright.base.words import plural
 from podwright.campaign.scaling.law import LEAST_EXPONENT, MOST_EXPONENT
 from podwright.campaign.scaling.solver import Points
 
@@ -32,8 +33,7 @@ def check_runs(points: Points) -> None:
         count, spread = len(set(levels)), np.exp(np.ptp(logs))
         if count < LEAST_LEVELS:
             raise InputError(
-                f"The runs have {count} {what}{'s' * (count > 1)}, and an exponent needs "
-                f"{LEAST_LEVELS}. {cure}"
+                f"The runs have {plural(count, what)}, and an exponent needs {LEAST_LEVELS}. {cure}"
             )
         if spread < LEAST_SPREAD:
             raise InputError(

@@ -9,6 +9,7 @@ import tomli_w
 
 from podwright.base.errors import unknown
 from podwright.base.files import packaged_toml, read_toml, unversioned, versioned, write_whole
+from podwright.base.options import stated
 from podwright.base.records import from_data, frozen, to_data
 from podwright.base.units import SECONDS_PER_DAY
 from podwright.campaign.scaling.law import Law, Span
@@ -35,8 +36,7 @@ def load_law(argument: str | os.PathLike[str]) -> Law:
 
 
 def write_law(path: Path, law: Law) -> None:
-    stated = {key: value for key, value in to_data(law).items() if value is not None}
-    write_whole(path, tomli_w.dumps(versioned("law", LAW_VERSION, stated)))
+    write_whole(path, tomli_w.dumps(versioned("law", LAW_VERSION, stated(to_data(law)))))
 
 
 @cache

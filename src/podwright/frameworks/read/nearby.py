@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 
 from podwright.base.errors import InputError, quoted
+from podwright.base.paths import existing_path
 from podwright.frameworks.read.values import NotKnownError
-from podwright.model.load import existing_path, is_hub_id, load_model, preset_names
+from podwright.model.load import is_hub_id, load_model, preset_names
 from podwright.model.spec import ModelSpec
 
 # Parts of a checkpoint's name that leave its shape as it is.

@@ -1,0 +1,15 @@
+"""Options as the public functions take them: by keyword, with None for one that is left out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Size = int | str  # 8192 or "8k"
+
+
+def flag(name: str) -> str:
+    """The option as it is typed on the command line."""
+    return "--" + name.replace("_", "-")
+
+
+def stated(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,0 +1,19 @@
+"""Numbers and names, as messages write them."""
+
+import math
+import re
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def rounded_up(value: float) -> float:
+    """To three digits, so that a limit which a message proposes can be met."""
+    unit = 10.0 ** (math.floor(math.log10(value or 1)) - 2)
+    return round(math.ceil(value / unit) * unit, 9)
+
+
+def folded(name: str) -> str:
+    """A name without its case, spaces and hyphens, to compare with another."""
+    return re.sub(r"[\s_-]", "", name.lower())
