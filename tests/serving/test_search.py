@@ -16,7 +16,7 @@ SHORT = {"input_tokens": 1000, "output_tokens": 20}
 def brute_force(servers, traffic):
     """Every layout and token budget, at each number of chips in turn."""
     trials = Trials(traffic)
-    variants = [s.with_limits(s.limits[0], budget) for s in servers for budget in TOKEN_BUDGETS]
+    variants = [s.with_limits(s.limits.batch, budget) for s in servers for budget in TOKEN_BUDGETS]
     for chips in count(1):
         whole = (server for server in variants if chips % server.layout.chips == 0)
         if any(trials.pool(server, chips // server.layout.chips).suffices for server in whole):
@@ -51,7 +51,7 @@ def test_another_token_budget_than_the_engines_has_to_save_chips(monkeypatch):
     (candidate,) = candidates_of(servers, site.pins, traffic)
     small_first = replace(candidate, server=candidate.budgets[0])
     (found,) = cheapest([small_first], traffic, 1)
-    assert (found.chips, found.server.limits[1]) == (1, servers[0].limits[1])
+    assert (found.chips, found.server.limits.tokens) == (1, servers[0].limits.tokens)
 
 
 def degrees(model, on, **pins):

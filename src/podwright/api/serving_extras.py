@@ -28,7 +28,7 @@ def frontier_on(
 ) -> Iterator[FrontierPoint]:
     usd, mwh = bill(costing, 1, 1).cost_usd, footprint(costing, 1, 1).energy_mwh
     servers = [
-        min(budgets, key=lambda each: abs(each.limits[1] - layout.limits[1]))
+        min(budgets, key=lambda each: abs(each.limits.tokens - layout.limits.tokens))
         for layout in layouts
         if (budgets := limits_for(layout, site.pins, traffic))
     ]

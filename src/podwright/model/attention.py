@@ -65,6 +65,7 @@ def attention_operations(spec: Attention, shard: Shard) -> Iterator[Operation]:
             matrices=(key, key),
             projections=_KV,
             unbiased=key * (not spec.key_bias),
+            reads_source=True,
         )
     queries_and_keys = query + key * own_kv
     if spec.qk_norm:
@@ -161,7 +162,7 @@ def _choose_keys(
     yield from shard.norm("index key norm", spec.key_norm, width=spec.head_dim)
     # The weighted sum over heads costs what a value of one element does.
     scores = _core(shard, spec.heads * rows / shard.tokens, 1, spec.head_dim, 1, keys)
-    yield replace(scores, name="index scores")
+    yield replace(scores, name="index scores", indexes=True)
     chosen = rows * keys_per_query(shard.run, top_keys)
     yield Elementwise(name="top keys", kind="route", read=rows * keys, output=chosen)
 
@@ -203,6 +204,7 @@ def _attend(
     yield Contraction(
         name="attention output",
         role="dense",
+        dense_part="attention",
         rows=shard.tokens,
         inner=core.heads * core.value_dim,
         matrices=(shard.width,),

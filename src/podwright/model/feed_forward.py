@@ -6,7 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from podwright.base.columns import Column
-from podwright.model.operations import Collective, Contraction, Elementwise, Operation, Role
+from podwright.model.operations import (
+    Collective,
+    Contraction,
+    DensePart,
+    Elementwise,
+    Operation,
+    Role,
+)
 from podwright.model.shard import Shard
 from podwright.model.spec import Dense, Experts, Mlp
 
@@ -42,6 +49,7 @@ def experts_operations(spec: Experts, shard: Shard) -> Iterator[Operation]:
         read=router.output,
         output=router.output,
         weights=spec.count * spec.expert_scales,
+        picks_experts=True,
     )
     yield from shard.norm("expert input norm", spec.path_norm)
     if spec.shared_gate:
@@ -59,7 +67,7 @@ def experts_operations(spec: Experts, shard: Shard) -> Iterator[Operation]:
             yield replace(exchange, name="gather routing weights", feeds_backward=False)
             yield replace(exchange, name="gather choices", backward=None, feeds_backward=False)
     if spec.shared:
-        yield from _mlp("shared expert", spec.shared, width, shard.tokens, split.tp)
+        yield from _mlp("shared expert", spec.shared, width, shard.tokens, split.tp, part="shared")
 
     dispatch = Collective(
         name="dispatch",
@@ -157,6 +165,7 @@ def _mlp(
     tp: Column,
     *,
     role: Role = "dense",
+    part: DensePart = "mlp",
     groups: Column = 1,
     active_share: float = 1,
 ) -> Iterator[Operation]:
@@ -164,6 +173,7 @@ def _mlp(
     up = Contraction(
         name=f"{name} up",
         role=role,
+        dense_part=part,
         rows=rows,
         inner=width,
         matrices=(hidden, hidden) if spec.gated else (hidden,),
@@ -181,6 +191,7 @@ def _mlp(
         output=groups * rows * hidden,
         kept=True,
         feeds_matmul=True,
+        in_experts=role == "expert",
     )
     yield replace(
         up, name=f"{name} down", inner=hidden, matrices=(width,), projections=("down",), kept=False

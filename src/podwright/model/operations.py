@@ -18,6 +18,7 @@ Axis = Literal["tp", "cp", "ep", "expert_tp"]
 ElementwiseKind = Literal["norm", "rotary", "activation", "residual", "route", "permute", "loss"]
 # "qkv" reads the block's input into queries, keys and values; "expand" widens a latent into them.
 Role = Literal["qkv", "expand", "dense", "expert", "router", "head"]
+DensePart = Literal["attention", "mlp", "shared"]  # the last is the shared expert
 Projection = Literal["q", "k", "v", "o", "gate", "up", "down"]
 
 
@@ -59,6 +60,7 @@ class Contraction:
     inner: Column
     matrices: tuple[Column, ...]  # the columns of each matrix, where several run as one
     projections: tuple[Projection, ...] = ()  # what each is to LoRA, in attention and MLPs
+    dense_part: DensePart = "mlp"  # that a checkpoint quantizes it with, where its role is dense
     groups: Column = 1
     bias: bool = False
     unbiased: Column = 0  # the columns that have no bias even so
@@ -67,6 +69,7 @@ class Contraction:
     kept: bool = False  # the backward pass reads the output
     steps: Column = 1  # the rows come in this many turns, each of which waits for the last
     reads_data: bool = False  # so its input needs no gradient
+    reads_source: bool = False  # it runs once for a source, however long the answer
     taps: int = 1  # a convolution's rows overlap, so it moves this much less of its input
 
     @property
@@ -106,6 +109,7 @@ class AttentionCore:
     values_in_keys: bool = False  # the values are a part of the keys, so only those are read
     weights: Column = 0
     dropout: bool = False
+    indexes: bool = False  # it only scores the keys, so that another core can keep the best
     kept: bool = True
 
     @property
@@ -172,6 +176,8 @@ class Elementwise:
     kept: bool = False
     feeds_matmul: bool = False  # the output is kept only as the next matmul's operand
     steps: Column = 1  # as a contraction's
+    picks_experts: bool = False
+    in_experts: bool = False  # it lies between the routed experts' matmuls
     state: Column = 0  # that each sequence carries to its next token
 
 

@@ -20,7 +20,7 @@ def state_space_operations(spec: StateSpace, shard: Shard) -> Iterator[Operation
         yield from _chunked_scan(spec, spec.heads / shard.split.tp, shard)
     else:
         yield from _selective_scan(spec, spec.step_rank or 1, shard)
-    yield _matmul("scan output", "dense", shard, channels, shard.width, bias=spec.bias, kept=False)
+    yield _output(shard, channels, bias=spec.bias)
     yield from shard.leave_tp(shard.width)
 
 
@@ -34,7 +34,7 @@ def linear_attention_operations(spec: LinearAttention, shard: Shard) -> Iterator
     scan = _scan(shard, heads, key_heads, spec.key_dim, spec.value_dim, spec.chunk)
     yield from _along_whole_sequences(replace(scan, erases=True, weights=2 * heads), shard)
     yield _gated_norm(spec.norm, shard.tokens * values, spec.value_dim)
-    yield _matmul("scan output", "dense", shard, values, shard.width, kept=False)
+    yield _output(shard, values)
     yield from shard.leave_tp(shard.width)
 
 
@@ -87,6 +87,11 @@ def _selective_scan(spec: StateSpace, step_rank: int, shard: Shard) -> Iterator[
     scan = _scan(shard, channels, 1, spec.state, 1, None)
     yield from _along_whole_sequences(replace(scan, weights=channels * (spec.state + 1)), shard)
     yield gate("scan gate", shard.tokens * channels)
+
+
+def _output(shard: Shard, inner: Column, *, bias: bool = False) -> Contraction:
+    product = _matmul("scan output", "dense", shard, inner, shard.width, bias=bias, kept=False)
+    return replace(product, dense_part="attention")
 
 
 def _matmul(

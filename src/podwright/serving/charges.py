@@ -121,7 +121,7 @@ def charges(op: Operation, chip: Chip) -> Iterator[Charge]:
             yield from _stream(op.read * _SAMPLING_PASSES * 4, _SAMPLING_PASSES, chip)
         case Elementwise():
             yield from _stream((op.read + op.output) * chip.wide_bytes, 1, chip)
-            if op.name == "top-k":
+            if op.picks_experts:
                 yield "routing_s", 1
         case Lookup():
             yield from _stream(2 * op.output * chip.wide_bytes, 1, chip)

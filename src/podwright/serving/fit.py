@@ -52,7 +52,7 @@ def cures(site: Site, setup: Setup, failed: Server, tokens: int) -> Iterator[str
 
     lean = leanest(failed, Pins())
     if lean.longest_request >= tokens:
-        yield f"--max-batch {lean.limits[0]} --max-batch-tokens {lean.limits[1]}"
+        yield f"--max-batch {lean.limits.batch} --max-batch-tokens {lean.limits.tokens}"
     roomier = replace(setup, memory_utilization=_HIGH_UTILIZATION)
     if failed.replica.memory_utilization < _HIGH_UTILIZATION and holds(site, roomier):
         yield f"--gpu-memory-utilization {_HIGH_UTILIZATION}"

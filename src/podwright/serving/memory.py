@@ -145,7 +145,7 @@ def _cached(
         return
     mixers = (branch.mixer for branch in layer.branches)
     attentions = (mixer for mixer in mixers if isinstance(mixer, Attention | LatentAttention))
-    cores = (op for op in ops if isinstance(op, AttentionCore) and op.name != "index scores")
+    cores = (op for op in ops if isinstance(op, AttentionCore) and not op.indexes)
     size = ELEMENT_BYTES[replica.precisions.cache]
     for spec, core in zip(attentions, cores, strict=True):
         if core.cached_per_token:

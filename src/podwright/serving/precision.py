@@ -88,8 +88,6 @@ def _usual(model: ModelSpec, weights: WeightFormat) -> Quantization:
 def _part(op: Contraction) -> Part | None:
     if op.role in ("expert", "head"):
         return op.role
-    if op.role in ("qkv", "expand") or op.name in ("attention output", "scan output"):
+    if op.role in ("qkv", "expand"):
         return "attention"
-    return (
-        "shared" if op.name.startswith("shared expert") else "mlp" if op.role == "dense" else None
-    )
+    return op.dense_part if op.role == "dense" else None

@@ -42,12 +42,13 @@ def candidates_of(servers: Sequence[Server], pins: Pins, traffic: Traffic) -> li
     for server in servers:
         if budgets := limits_for(server, pins, traffic):
             needs = {each: replicas_needed(each, traffic) for each in budgets}
-            ample = [each for each in budgets if each.limits[1] * _CHUNKS >= traffic.mix.computed]
+            own, prompt = server.limits.tokens, traffic.mix.computed
+            ample = [each for each in budgets if each.limits.tokens * _CHUNKS >= prompt]
             usable = [each for each in ample if needs[each] < math.inf] or budgets
             least = min(needs[each] for each in usable)
             good = [each for each in usable if needs[each] <= least * (1 + _ALIKE)]
-            first = min(good, key=lambda each: abs(math.log(each.limits[1] / server.limits[1])))
-            usual = next((each for each in budgets if each.limits[1] == server.limits[1]), None)
+            first = min(good, key=lambda each: abs(math.log(each.limits.tokens / own)))
+            usual = next((each for each in budgets if each.limits.tokens == own), None)
             found.append(Candidate(tuple(budgets), first, pins, usual, needs[first]))
     return found
 
@@ -192,7 +193,7 @@ def most_replicas(server: Server, traffic: Traffic) -> int:
 
 def _plainest(trials: Trials, pool: Pool, usual: Server | None) -> Pool:
     """Few runs were measured at other token budgets than the engine's, so one has to save chips."""
-    if usual is None or usual.limits[1] == pool.server.limits[1]:
+    if usual is None or usual.limits.tokens == pool.server.limits.tokens:
         return pool
     most = int(pool.replicas * (1 + _ALIKE))
     if _least_replicas(usual, trials.traffic) > most:
@@ -240,16 +241,16 @@ def _tuned(trials: Trials, candidate: Candidate, pool: Pool) -> Pool:
 def _neighbours(candidate: Candidate, pool: Pool) -> Iterator[Server]:
     """Smaller steps and batches trade TTFT for TPOT. If both miss, there is nothing to trade."""
     (ttft, tpot), server = pool.misses, pool.server
-    budget = server.limits[1]
+    budget = server.limits.tokens
     if tpot <= 1:
-        yield from [each for each in candidate.budgets if each.limits[1] == budget]
-        yield from [each for each in candidate.budgets if each.limits[1] > budget][:1]
+        yield from [each for each in candidate.budgets if each.limits.tokens == budget]
+        yield from [each for each in candidate.budgets if each.limits.tokens > budget][:1]
     if ttft <= 1:
-        yield from [each for each in candidate.budgets if each.limits[1] < budget][-1:]
+        yield from [each for each in candidate.budgets if each.limits.tokens < budget][-1:]
     if pool.traffic.load.users and min(ttft, tpot) <= 1:  # large steps can keep users together
         yield from candidate.budgets
     state = fullest(server, pool.traffic.mix, replace(pool.traffic.targets, ttft_s=None))
     if ttft <= 1 < tpot and state and not candidate.pins.max_batch:
         layout = server.layout
         batch = max(int(state.batch * layout.pp / layout.attention_dp), 1)
-        yield server.with_limits(min(batch, server.limits[0] - 1) or 1, budget)
+        yield server.with_limits(min(batch, server.limits.batch - 1) or 1, budget)

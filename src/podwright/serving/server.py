@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,11 @@ from podwright.serving.step import Step, StepTimer
 
 Role = Literal["both", "prefill", "decode"]
 UNLIMITED = 2**28  # tokens of a request
+
+
+class StepLimits(NamedTuple):
+    batch: int
+    tokens: int
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -63,8 +68,8 @@ class Server:
         return replace(self, replica=replica)
 
     @property
-    def limits(self) -> tuple[int, int]:
-        return self.replica.max_batch, self.replica.max_batch_tokens
+    def limits(self) -> StepLimits:
+        return StepLimits(self.replica.max_batch, self.replica.max_batch_tokens)
 
     @cached_property
     def network_gbps(self) -> float:

@@ -117,8 +117,8 @@ def limits_for(server: Server, pins: Pins, traffic: Traffic) -> list[Server]:
     found, batch = [], server.replica.max_batch
     for budget in [pins.max_batch_tokens] if pins.max_batch_tokens else budgets:
         own = server.with_limits(batch, budget)
-        while not pins.max_batch and own.limits[0] // 2 >= LEAST_BATCH:
-            half, held = own.limits[0] // 2, own.memory.cache.requests(tokens)
+        while not pins.max_batch and own.limits.batch // 2 >= LEAST_BATCH:
+            half, held = own.limits.batch // 2, own.memory.cache.requests(tokens)
             margin = _BATCH_MARGIN * (2 if traffic.log else 1)
             if own.longest_request >= traffic.longest and half < held * margin:
                 break

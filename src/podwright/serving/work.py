@@ -121,7 +121,7 @@ def _layer_charges(placed: Placed, chip: Chip) -> Iterator[tuple[str, Iterator[C
             yield "prompt_start", prefill_start(chip)
     else:
         for op in ops(Pass(sequences=SIZES, query_len=1, context_len=1, source_len=1)):
-            if op.name == "source key, value":
+            if isinstance(op, Contraction) and op.reads_source:
                 yield "source", charges(op, chip)
     if not reads:
         # A context counts source and answer together, so cross-attention adds only its fixed time.
@@ -143,5 +143,5 @@ def _mixes(op: Operation) -> TypeGuard[AttentionCore | Scan]:
 def _is_routed(op: Operation) -> bool:
     """Its work arrives from every rank, however unevenly those are loaded."""
     if isinstance(op, Elementwise):
-        return op.kind == "permute" or op.name == "expert activation"
+        return op.kind == "permute" or op.in_experts
     return isinstance(op, Contraction) and op.role == "expert"
