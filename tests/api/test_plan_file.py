@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import podwright
-from podwright.model.load import load_model, preset_names
+from podwright.model.load import load_model
+from podwright.model.toml_spec import preset_names
 from tests.model.samples import JUNK, MIXTRAL, lengths_for
 
 # Written by release 0.1.0. Every later release must open it: never write it again.

@@ -9,9 +9,10 @@ import tomli_w
 from podwright.base.errors import InputError
 from podwright.base.records import from_data, to_data
 from podwright.hardware.accelerator import Accelerator
+from podwright.hardware.build import resized
 from podwright.hardware.catalog import find_chip
 from podwright.hardware.cluster import Cluster
-from podwright.hardware.load import load_cluster, resized
+from podwright.hardware.load import load_cluster
 
 SITE = """chip = "h100"
 chips = 4096

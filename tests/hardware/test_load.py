@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from podwright.base.errors import InputError
 from podwright.base.records import from_data, to_data
+from podwright.hardware.build import buildable_counts, resized
 from podwright.hardware.catalog import all_chips
 from podwright.hardware.cluster import Cluster
-from podwright.hardware.load import buildable_counts, load_cluster, resized
+from podwright.hardware.load import load_cluster
 
 UNPLANNABLE = {"tpu-v1", "coral-edge-tpu", "xeon-8180", "xeon-8480", "epyc-9654"}
 

@@ -9,8 +9,8 @@ from podwright.model import buildable
 from podwright.model.buildable import ARCHITECTURES, DECODERS, transformers_config
 from podwright.model.configs import read_config
 from podwright.model.counts import parameters
-from podwright.model.load import load_model, preset_names
-from podwright.model.toml_spec import read_spec
+from podwright.model.load import load_model
+from podwright.model.toml_spec import preset_names, read_spec
 from tests.engine.cases import TOWERS
 from tests.model import oracle
 from tests.model.samples import LLAMA, read

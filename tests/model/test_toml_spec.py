@@ -8,8 +8,8 @@ from podwright.base.errors import InputError
 from podwright.base.files import packaged_toml
 from podwright.model.configs import model_types, other_model_types
 from podwright.model.counts import active_parameters, parameters
-from podwright.model.load import load_model, preset_names
-from podwright.model.toml_spec import read_spec
+from podwright.model.load import load_model
+from podwright.model.toml_spec import preset_names, read_spec
 from tests.model.samples import LLAMA, MIXTRAL, read, with_junk
 
 SMALL = "layers = 4\nwidth = 512\nheads = 8\nvocabulary = 1000\n"

@@ -3,9 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from podwright.hardware.build import build_cluster
+from podwright.hardware.build import build_cluster, buildable_counts, resized
 from podwright.hardware.catalog import all_chips
-from podwright.hardware.load import buildable_counts, resized
 from podwright.recommender.cuts import SENT_BYTES
 from podwright.recommender.dense import price_dense
 from podwright.recommender.spec import Table

@@ -12,6 +12,7 @@ from podwright.api.attention_result import AttentionMap, AttentionWeights, Kind
 from podwright.api.extras import require_engine
 from podwright.api.pretrained import open_pretrained, tokenizer_for
 from podwright.base.errors import InputError, quoted, suggestion
+from podwright.base.files import Source
 from podwright.model.buildable import most_positions, why_unbuildable
 from podwright.model.inputs import kind_of
 from podwright.model.load import load_model
@@ -28,12 +29,12 @@ Tokens = Sequence["Labelled"]
 
 
 def attention_weights(
-    model: str | os.PathLike[str],
+    model: Source,
     text: str,
     *,
     target: str | None = None,
     word: str | None = None,
-    tokenizer: str | os.PathLike[str] | None = None,
+    tokenizer: Source | None = None,
 ) -> AttentionWeights:
     """The weights that each head of a run, a folder with weights or a hub id gives to `text`.
 

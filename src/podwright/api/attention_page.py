@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from podwright.base.errors import InputError, quoted
-from podwright.base.files import write_whole
+from podwright.base.files import Source, write_whole
 
 if TYPE_CHECKING:
     from podwright.api.attention_result import AttentionWeights
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _WHOLE = 2**16 - 1  # a weight of 1, in the page's 16 bits
 
 
-def page_path(path: str | os.PathLike[str]) -> Path:
+def page_path(path: Source) -> Path:
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(
             f"--out is {quoted(os.fspath(path))}, and it takes a web page. Give a name that ends "
@@ -26,7 +26,7 @@ def page_path(path: str | os.PathLike[str]) -> Path:
     return Path(path)
 
 
-def write_page(found: "AttentionWeights", path: str | os.PathLike[str]) -> None:
+def write_page(found: "AttentionWeights", path: Source) -> None:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     focus = found.focus

@@ -1,6 +1,5 @@
 """`AttentionWeights`: what each head of a model looks at in one text."""
 
-import os
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from podwright.api.attention_page import write_page
+from podwright.base.files import Source
 
 Kind = Literal["self", "encoder", "decoder", "cross"]
 
@@ -64,6 +64,6 @@ class AttentionWeights:
         ]
         return vars(self) | {"maps": maps, "focus": asdict(self.focus)}
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Source) -> None:
         """Write one HTML page, which needs no network."""
         write_page(self, path)

@@ -5,6 +5,7 @@ from typing import Any
 
 from podwright.api.recommender_question import evidence_for, notes_on, question, range_s
 from podwright.base.files import Source
+from podwright.base.ranges import Range
 from podwright.base.units import parse_size
 from podwright.recommender.dense import dense_weights
 from podwright.recommender.spec import Recommender
@@ -24,7 +25,7 @@ class RecommenderDesign:
     mean_width: float  # of the rows that are looked up
     lookups_per_sample: float
     step_time_s: float
-    step_time_s_range: tuple[float, float]
+    step_time_s_range: Range
     sparse_s: float
     dense_s: float
     idle_share: float | None  # of the core that finishes first; None where both sides share one

@@ -1,11 +1,11 @@
 """The options about money, power and the site, as users type them."""
 
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypedDict
 
 from podwright.base.errors import InputError, quoted
+from podwright.base.files import Source
 from podwright.base.units import parse_number, parse_power_w, parse_share, parse_usd
 from podwright.base.words import folded
 from podwright.economics.figure import constant
@@ -23,7 +23,7 @@ class CostOptions(TypedDict, total=False):
     terms: str  # on-demand, 1-year, 3-year, spot, capacity-block, serverless or owned
     provider: str
     price: PerChip  # dollars for a chip-hour, under those terms
-    prices: str | os.PathLike[str]  # a table
+    prices: Source  # a table
     buy_price: PerChip  # dollars for a chip with its share of server and network
     lifetime: float | str  # years
     cost_of_capital: float | str

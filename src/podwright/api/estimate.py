@@ -15,6 +15,7 @@ from podwright.api.trust import Fit, fit_of, trust_in
 from podwright.base.ranges import Range
 from podwright.base.units import GIB, SECONDS_PER_DAY
 from podwright.evidence.nearby import MeasuredRun, nearest_runs
+from podwright.hardware.slices import AXIS_NAMES
 from podwright.model.counts import active_parameters, parameters, trainable_parameters
 from podwright.model.inputs import inputs_in_words
 from podwright.profile.machine import LOCAL
@@ -24,7 +25,6 @@ from podwright.training.breakdown import Breakdown, break_down
 from podwright.training.job import Job
 from podwright.training.layout import Layout, Layouts
 from podwright.training.pricing import Pricer, constant_keys
-from podwright.training.search import AXIS_NAMES
 from podwright.training.sharding import expert_tp
 from podwright.training.stages import layers_per_stage
 

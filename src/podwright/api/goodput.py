@@ -1,9 +1,9 @@
 """`pod_goodput`."""
 
-import os
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from podwright.base.files import Source
 from podwright.base.units import parse_share
 from podwright.hardware.load import load_chip
 from podwright.pod.availability import (
@@ -54,7 +54,7 @@ def pod_goodput(
     slice: int | str,
     availability: float | str,
     *,
-    on: str | os.PathLike[str] = "tpu-v4",
+    on: Source = "tpu-v4",
     seed: int = 0,
 ) -> Goodput:
     """Goodput with optical switches and with static wiring.

@@ -1,6 +1,5 @@
 """`calibrate_local`: measure this machine, and fit the cost model to it."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -12,6 +11,8 @@ import numpy as np
 from podwright.api.extras import require_engine
 from podwright.api.local import MOST_DEFAULT_CPU_RANKS, cache_path, nominal_machine, setting_on
 from podwright.base.errors import InputError
+from podwright.base.files import Source
+from podwright.base.ranges import Range
 from podwright.base.units import GIB
 from podwright.base.words import plural
 from podwright.engine.launch.joined import place_in_job
@@ -46,7 +47,7 @@ class LocalCalibration:
     # `model`, `ranks`, `layout`, and `measured` beside `predicted` by a fit that did not see it.
     steps: list[dict[str, Any]]
     step_time_error: float  # the mean over those
-    step_time_range: tuple[float, float]  # factors on a prediction, which hold 80% of runs
+    step_time_range: Range  # factors on a prediction, which hold 80% of runs
     repeat_spread: float  # how far a step's repeats typically lie from their median
     elapsed_s: float
     warnings: list[str]
@@ -57,7 +58,7 @@ class LocalCalibration:
         """What `--json` prints."""
         return {name: value for name, value in vars(self).items() if name != "_machine"}
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Source) -> None:
         """Write the profile, with which `local` means this machine on any other."""
         write_calibration(Path(path), Calibration(machine=self._machine))
 

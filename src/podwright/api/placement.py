@@ -10,9 +10,9 @@ import numpy as np
 
 from podwright.api.estimate import Estimate
 from podwright.base.columns import Ints
+from podwright.hardware.slices import AXIS_NAMES
 from podwright.network.placement import Placement
 from podwright.network.torus import torus_extents
-from podwright.training.search import AXIS_NAMES
 
 # Columns of chips that a phone can tell apart. Small tiles spend more of them on gaps.
 _MOST_NODE_COLUMNS, _MOST_TORUS_COLUMNS = 54, 72

@@ -1,6 +1,5 @@
 """`prices`."""
 
-import os
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -13,6 +12,7 @@ from podwright.api.costing import (
     costing_for,
     footprint,
 )
+from podwright.base.files import Source
 from podwright.base.units import HOURS_PER_MONTH
 from podwright.economics.figure import Figure
 from podwright.hardware.catalog import all_chips
@@ -43,7 +43,7 @@ class Prices:
         return {"chips": [chip.to_dict() for chip in self.chips]}
 
 
-def prices(chip: str | os.PathLike[str] | None = None, **options: Unpack[CostOptions]) -> Prices:
+def prices(chip: Source | None = None, **options: Unpack[CostOptions]) -> Prices:
     """What a chip, or each of the catalog, costs to rent and to own, and what it draws."""
     chips = all_chips() if chip is None else [load_chip(chip)]
     return Prices(chips=tuple(map(_chip_prices, costing_for(chips, options))))

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 from podwright.api.recommender_question import evidence_for, notes_on, question, range_s
 from podwright.base.files import Source
+from podwright.base.ranges import Range
 from podwright.base.units import GIB
 from podwright.recommender.advice import does_not_fit
 from podwright.recommender.cuts import LOOKUP_S, Way
@@ -64,7 +65,7 @@ class RecommenderEstimate:
     embeddings: Embeddings
 
     step_time_s: float
-    step_time_s_range: tuple[float, float]  # a judgement; `evidence` says what it rests on
+    step_time_s_range: Range  # a judgement; `evidence` says what it rests on
     samples_per_s: float
     sparse_s: float
     dense_s: float

@@ -5,6 +5,7 @@ from typing import get_args
 
 from podwright.base.errors import InputError, one_of, quoted
 from podwright.base.files import Source
+from podwright.base.ranges import Range
 from podwright.base.units import parse_size
 from podwright.evidence.recommender import is_like_measured
 from podwright.hardware.load import is_local, load_cluster
@@ -58,7 +59,7 @@ def question(
     return job, place
 
 
-def range_s(step: Step) -> tuple[float, float]:
+def range_s(step: Step) -> Range:
     c = step.job.constants
     if _is_measured(step):
         return step.time_s * c.measured_low, step.time_s * c.measured_high

@@ -9,6 +9,7 @@ from typing import Any
 
 from podwright.api.printed import Printed
 from podwright.base.errors import InputError, quoted, unknown
+from podwright.base.files import Source
 from podwright.base.ranges import Range
 from podwright.base.units import parse_size
 from podwright.campaign.scaling.curves import LossPoint, best_losses
@@ -114,13 +115,13 @@ class ScalingFits:
 
 
 def fit_scaling_law(
-    runs: str | os.PathLike[str],
+    runs: Source,
     *,
     source: str | None = None,
     drop_highest: int = 0,
     predict: str | Sequence[str] = (),
     seed: int = 0,
-    out: str | os.PathLike[str] | None = None,
+    out: Source | None = None,
 ) -> ScalingFits:
     """Fit a law to a table of params, tokens and loss, each `source` on its own.
 

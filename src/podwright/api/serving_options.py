@@ -23,10 +23,9 @@ from podwright.model.spec import ModelSpec
 from podwright.profile.profile import Profile
 from podwright.profile.serving import ServingStack, find_serving_stack
 from podwright.serving.replica import MAX_DRAFT_TOKENS, Speculation
-from podwright.serving.space import Pins, Setup
+from podwright.serving.space import DEFAULT_STACK, Pins, Setup
 from podwright.serving.traffic import Targets
 
-DEFAULT_STACK = "vllm"
 DEFAULT_HEADROOM = 0.2
 MAX_DEGREE = 1024
 MAX_BATCH = 2**15

@@ -10,18 +10,11 @@ from podwright.base.errors import InputError
 from podwright.base.files import Source
 from podwright.base.units import parse_number, parse_size
 from podwright.hardware.accelerator import MAX_CHIPS, Accelerator
-from podwright.hardware.build import build_cluster, with_node
+from podwright.hardware.build import build_cluster, resized, with_node
 from podwright.hardware.catalog import chip_key
 from podwright.hardware.cluster import Cluster
 from podwright.hardware.cluster_file import read_request
-from podwright.hardware.load import (
-    check_plannable,
-    checked_gbps,
-    is_local,
-    load_chip,
-    load_cluster,
-    resized,
-)
+from podwright.hardware.load import check_plannable, checked_gbps, is_local, load_chip, load_cluster
 from podwright.serving.space import Site
 
 _COUNTED = re.compile(r"(\d[\d,_]{0,30}k?)\s*[x×]\s*(.+)", re.IGNORECASE)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from podwright.base.errors import InputError
+from podwright.base.files import Source
+from podwright.base.ranges import Range
 from podwright.hardware.load import load_chip
 from podwright.hardware.slices import Slice
 from podwright.pod.events import Scenario, play
@@ -38,7 +40,7 @@ class Simulation:
     with_ocs: Outcome
     static: Outcome
     useful_work_gain: float  # with_ocs less static, as a share of the pod's chip time
-    useful_work_gain_range: tuple[float, float]  # the lowest and the highest run
+    useful_work_gain_range: Range  # the lowest and the highest run
 
     chip: str
     pod_chips: int
@@ -72,12 +74,12 @@ class Simulation:
 
 
 def pod_simulate(
-    on: str | os.PathLike[str] = "tpu-v4",
+    on: Source = "tpu-v4",
     *,
     days: float | None = None,
     seed: int = 0,
     repeats: int | None = None,
-    jobs: str | os.PathLike[str] | None = None,
+    jobs: Source | None = None,
     load: float | str | None = None,
     mean_duration: str | None = None,
     shares: str | None = None,

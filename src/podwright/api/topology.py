@@ -1,6 +1,5 @@
 """`pod_topology`."""
 
-import os
 import re
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -8,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from podwright.base.errors import InputError, quoted
+from podwright.base.files import Source
 from podwright.base.units import parse_size
 from podwright.hardware.accelerator import Accelerator
 from podwright.hardware.build import build_cluster
 from podwright.hardware.catalog import chip_key
 from podwright.hardware.load import load_chip
 from podwright.hardware.request import parse_slice
-from podwright.hardware.slices import Slice, check_slice, legal_slices, wraps
+from podwright.hardware.slices import AXIS_NAMES, Slice, check_slice, legal_slices, wraps
 from podwright.network.collectives import collective_s
 from podwright.network.fabric import fabric_for
-from podwright.network.graph import AXIS_NAMES, NO_LINK, bisection, neighbours_in, slice_graph
+from podwright.network.graph import NO_LINK, bisection, neighbours_in, slice_graph
 from podwright.network.groups import group_at
 from podwright.network.placement import Placement
 from podwright.network.published import Published, published
@@ -80,7 +80,7 @@ def pod_topology(
     shape: str,
     *,
     twisted: bool = False,
-    on: str | os.PathLike[str] | None = None,
+    on: Source | None = None,
     size: int | str = "1GiB",
 ) -> Topology:
     """Hops, link loads and collective times of a slice of the chip `on` (by default tpu-v4).
@@ -129,7 +129,7 @@ def links_from_corner(topology: Topology) -> dict[str, list[tuple[int, int]]]:
     return found
 
 
-def chip_of(shapes: tuple[str, ...], on: str | os.PathLike[str] | None) -> Accelerator:
+def chip_of(shapes: tuple[str, ...], on: Source | None) -> Accelerator:
     """The chip of `--on`, or that which shapes name as the planner's do: tpu-v5p:8x8x8."""
     named = [name for shape in shapes if (name := _split(shape)[0])]
     chip = load_chip(on if on is not None else named[0] if named else DEFAULT_CHIP)

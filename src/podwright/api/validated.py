@@ -1,11 +1,11 @@
 """What `validate` and `calibrate` return, for runs of training and of serving alike."""
 
-import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from podwright.base.errors import InputError
+from podwright.base.files import Source
 from podwright.evidence.rows import Skipped
 from podwright.evidence.scores import Scores
 from podwright.profile.profile import Calibration, write_calibration
@@ -46,7 +46,7 @@ class Calibrated:
         """What `--json` prints."""
         return {name: value for name, value in vars(self).items() if name != "_calibration"}
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Source) -> None:
         """Write the profile, which every function takes as `profile=path`."""
         write_calibration(Path(path), self._calibration)
 

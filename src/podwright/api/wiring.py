@@ -1,6 +1,5 @@
 """`pod_wire`."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
@@ -8,8 +7,9 @@ from typing import Any
 
 from podwright.api.topology import chip_of, slice_of
 from podwright.base.errors import InputError, quoted
-from podwright.hardware.slices import Slice
-from podwright.network.graph import AXIS_NAMES, slice_graph, without_switch
+from podwright.base.files import Source
+from podwright.hardware.slices import AXIS_NAMES, Slice
+from podwright.network.graph import slice_graph, without_switch
 from podwright.network.published import published
 from podwright.network.routing import balanced_load, even_load, shortest_paths
 from podwright.pod.circuits import PALOMAR_PORTS, Circuit, axis_circuits, rings, switches
@@ -98,7 +98,7 @@ class Wiring:
 def pod_wire(
     *shapes: str,
     twisted: bool = False,
-    on: str | os.PathLike[str] | None = None,
+    on: Source | None = None,
     failed_hosts: Numbers = (),
     swap: Numbers = (),
 ) -> Wiring:

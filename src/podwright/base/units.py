@@ -26,6 +26,7 @@ ELEMENT_BYTES: dict[Precision, float] = {
     "fp4": 0.5,
 }
 
+_MOST_MEMORY_GIB = 2**20
 _SUFFIX_POWER = {"": 0, "k": 1, "m": 2, "g": 3, "b": 3, "t": 4}
 # Separators count only between groups of three digits, so that "1,5M" is refused, not read as 15M.
 _SIZE = re.compile(
@@ -121,7 +122,7 @@ def parse_power_w(value: str, what: str, *, most_w: float = 1e12) -> float:
     return watts
 
 
-def parse_memory_gib(value: float | str, what: str, *, most_gib: int = 2**20) -> float:
+def parse_memory_gib(value: float | str, what: str) -> float:
     """GiB, given as 512, '512GiB' or '2TB'. Memory is sold in powers of two, so GB is GiB."""
     match = _MEMORY.fullmatch(str(value).strip().lower())
     if not match:
@@ -129,8 +130,8 @@ def parse_memory_gib(value: float | str, what: str, *, most_gib: int = 2**20) ->
             f"{what} {quoted(value)} is not a memory size. Write it like 64GiB or 2TB."
         )
     size_gib = _amount(match[1], "") * (1024 if match[2] == "t" else 1)
-    if not 1 <= size_gib <= most_gib:
-        raise InputError(f"{what} {value} is out of range. Give 1 to {most_gib:,} GiB.")
+    if not 1 <= size_gib <= _MOST_MEMORY_GIB:
+        raise InputError(f"{what} {value} is out of range. Give 1 to {_MOST_MEMORY_GIB:,} GiB.")
     return size_gib
 
 

@@ -7,8 +7,6 @@ from podwright.base.records import Count, Positive, Record
 from podwright.hardware.accelerator import MAX_CHIPS, Accelerator
 from podwright.hardware.slices import Slice, check_slice, slice_sizes
 
-__all__ = ["Cluster", "Slice", "check_lined_up"]
-
 MAX_OVERSUBSCRIPTION = 1000
 
 

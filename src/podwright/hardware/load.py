@@ -6,13 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from podwright.base.errors import InputError, quoted
+from podwright.base.files import Source
 from podwright.base.units import parse_size
 from podwright.hardware.accelerator import MAX_CHIPS, Accelerator
 from podwright.hardware.build import (
     build_cluster,
-    buildable_counts,
     full_domain,
-    resized,
     with_node,
 )
 from podwright.hardware.catalog import chip_key, find_chip
@@ -20,17 +19,6 @@ from podwright.hardware.cluster import Cluster
 from podwright.hardware.cluster_file import read_request
 from podwright.hardware.request import Request, parse_slice
 from podwright.hardware.slices import legal_slices, neighbours, slice_sizes
-
-__all__ = [
-    "buildable_counts",
-    "check_plannable",
-    "checked_gbps",
-    "is_local",
-    "load_chip",
-    "load_cluster",
-    "local_ranks",
-    "resized",
-]
 
 MAX_ARGUMENT_CHARACTERS = 4096
 NETWORK_RANGE_GBPS = (0.001, 1e6)
@@ -54,7 +42,7 @@ _SOLD_IN_TWO_SIZES = ("a100", "a100-sxm", "a800", "v100")
 
 
 def load_cluster(
-    argument: str | os.PathLike[str],
+    argument: Source,
     *,
     chips_per_node: int | None = None,
     network_gbps: float | None = None,
@@ -85,7 +73,7 @@ def local_ranks(argument: str) -> int | None:
     return parse_size(counted[1], "The count", most=MAX_CHIPS, binary=True) if counted else None
 
 
-def load_chip(argument: str | os.PathLike[str]) -> Accelerator:
+def load_chip(argument: Source) -> Accelerator:
     """A bare chip, where a command chooses the count: a name from the catalog, or a TOML file."""
     text = os.fspath(argument).strip()
     if not isinstance(argument, str) or text.lower().endswith(".toml"):
@@ -120,7 +108,7 @@ def check_plannable(chip: Accelerator) -> None:
         )
 
 
-def _request(argument: str | os.PathLike[str]) -> Request:
+def _request(argument: Source) -> Request:
     text = os.fspath(argument).strip() if isinstance(argument, str | os.PathLike) else ""
     if not text or len(text) > MAX_ARGUMENT_CHARACTERS or "\0" in text:
         raise InputError(

@@ -10,6 +10,7 @@ from podwright.base.records import Count, Record
 from podwright.hardware.accelerator import Accelerator
 
 Shape = tuple[int, ...]
+AXIS_NAMES = "xyz"
 
 
 @dataclass(frozen=True, kw_only=True)

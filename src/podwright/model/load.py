@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from podwright.base.errors import InputError, quoted, unknown
-from podwright.base.files import read_json, read_toml
+from podwright.base.files import Source, read_json, read_toml
 from podwright.base.paths import existing_path
 from podwright.model.configs import read_config
 from podwright.model.counts import parameters
@@ -15,8 +15,6 @@ from podwright.model.hub import Snapshot, open_snapshot
 from podwright.model.quantization import quantized, unpriced
 from podwright.model.spec import ModelSpec
 from podwright.model.toml_spec import preset_names, read_preset, read_spec
-
-__all__ = ["load_model", "preset_names"]
 
 CONFIG = "config.json"
 MODELOPT_CONFIG = "hf_quant_config.json"
@@ -27,7 +25,7 @@ _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 _FILE_SUFFIXES = (".json", ".toml", ".yaml", ".yml", ".txt", ".safetensors", ".bin", ".gguf")
 
 
-def load_model(argument: str | os.PathLike[str]) -> ModelSpec:
+def load_model(argument: Source) -> ModelSpec:
     """Text is tried as a preset, then a path, then a hub id. A path object is only a path."""
     text, path = os.fspath(argument), existing_path(argument)
     if is_preset(argument):
@@ -45,11 +43,11 @@ def load_model(argument: str | os.PathLike[str]) -> ModelSpec:
     raise unknown("model", text, preset_names(), f"{cure}: {', '.join(preset_names())}.")
 
 
-def is_preset(argument: str | os.PathLike[str]) -> bool:
+def is_preset(argument: Source) -> bool:
     return isinstance(argument, str) and argument.lower() in preset_names()
 
 
-def is_hub_id(argument: str | os.PathLike[str]) -> bool:
+def is_hub_id(argument: Source) -> bool:
     """`org/name`, unless it could be a mistyped path."""
     return (
         isinstance(argument, str)

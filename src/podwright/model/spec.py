@@ -14,7 +14,7 @@ from podwright.base.records import Count, Positive, Record, Share
 
 MAX_LAYERS = 2048
 
-CountOrNone = Annotated[int, Ge(0), Le(2**26)]  # 0 for none
+CountOrZero = Annotated[int, Ge(0), Le(2**26)]
 
 # By transformers' names, but for the last, which is gpt-oss's. None of them has weights.
 Activation = Literal[
@@ -75,7 +75,7 @@ class Attention(Record):
     sees: Literal["past", "all", "source"] = "past"
     key_bias: bool = True  # False takes the keys out of qkv_bias
     output_gate: bool = False  # a second projection of the queries' size multiplies the output
-    distance_buckets: CountOrNone = 0  # rows of a table of learned biases on the scores
+    distance_buckets: CountOrZero = 0  # rows of a table of learned biases on the scores
     dropout: Share = 0.0
 
     def __post_init__(self) -> None:
@@ -103,7 +103,7 @@ class LatentAttention(Record):
     heads: Count
     query_rank: Count | None
     kv_rank: Count
-    plain_dim: Annotated[int, Ge(0), Le(2**26)]  # the unrotated part of a query or key head
+    plain_dim: CountOrZero  # the unrotated part of a query or key head
     rotary_dim: Count
     value_dim: Count
     rotary: Rotary = Rotary()
@@ -266,8 +266,8 @@ class LayerInputs(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class Embedding(Record):
-    vocabulary: CountOrNone  # 0 where a stem reads pixels or sound
-    learned_positions: Annotated[int, Ge(0), Le(2**26)] = 0
+    vocabulary: CountOrZero  # 0 where a stem reads pixels or sound
+    learned_positions: CountOrZero = 0
     table_width: Count | None = None  # where it is not the tower's, a projection follows
     norm: Norm | None = None
     layer_inputs: LayerInputs | None = None
@@ -275,22 +275,22 @@ class Embedding(Record):
     tied: bool = False  # it reuses the first tower's table
     scaled: bool = False  # by the root of the width
     sinusoidal: bool = False  # positions are fixed waves; any learned_positions only store them
-    token_types: CountOrNone = 0
+    token_types: CountOrZero = 0
     stem: Annotated[tuple[Dense, ...], Len(0, 8)] = ()
-    class_tokens: CountOrNone = 0  # learned, and set before the patches
-    spare_vectors: CountOrNone = 0  # that only pre-training reads, such as a mask's
+    class_tokens: CountOrZero = 0  # learned, and set before the patches
+    spare_vectors: CountOrZero = 0  # that only pre-training reads, such as a mask's
 
 
 @dataclass(frozen=True, kw_only=True)
 class Head(Record):
     """The norm, any pooling, the dense layers, and then the logits."""
 
-    vocabulary: CountOrNone  # or classes; 0 where it gives features
+    vocabulary: CountOrZero  # or classes; 0 where it gives features
     norm: Norm | None = None
     table_width: Count | None = None  # where it is not the tower's, a projection comes first
     tied: bool = False  # it reuses the embedding's table
     bias: bool = False
-    pool: CountOrNone = 1  # the positions that become one; 0 for all
+    pool: CountOrZero = 1  # the positions that become one; 0 for all
     dense: Annotated[tuple[Dense, ...], Len(0, 8)] = ()
     reads: Count | None = None  # the width that the logits read, where pooling or dense changes it
 
@@ -336,7 +336,7 @@ class ModelSpec(Record):
     quantization: Quantization | None = None
     vision: Tower | None = None  # left out until a question has images; then it is the first tower
     unread_vision: str | None = None  # why a multimodal model has no `vision`
-    images: CountOrNone = 0  # in a sequence
+    images: CountOrZero = 0  # in a sequence
     unread_quantization: str | None = None  # why the checkpoint's cannot be priced
     notes: tuple[str, ...] = ()  # what the description leaves out, for reports
 

@@ -7,7 +7,6 @@ import numpy as np
 from podwright.base.columns import Ints
 from podwright.hardware.slices import Slice
 
-AXIS_NAMES = "xyz"
 NO_LINK = -1
 
 

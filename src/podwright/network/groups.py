@@ -8,9 +8,6 @@ from podwright.network import algorithms
 from podwright.network.algorithms import Cost
 from podwright.network.fabric import Fabric
 from podwright.network.links import Links, links_at
-from podwright.network.torus import torus_extents
-
-__all__ = ["Group", "group_at", "torus_extents"]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
+from podwright.base.ranges import Range
 from podwright.pod.events import ACCOUNTS, Account, History, Scenario
 from podwright.pod.settings import MS_PER_HOUR
 
@@ -37,13 +38,13 @@ class Outcome:
     """Means over the runs. A range is the lowest and the highest run."""
 
     utilization: float  # chip time that jobs held, over all the pod's
-    utilization_range: tuple[float, float]
+    utilization_range: Range
     useful_work: float  # compute that was kept, over all the pod's chip time
-    useful_work_range: tuple[float, float]
+    useful_work_range: Range
     lost_work_chip_hours: float
-    lost_work_chip_hours_range: tuple[float, float]
+    lost_work_chip_hours_range: Range
     mean_wait_h: float  # in the queue, also after a failure; cut off at the end of the run
-    mean_wait_h_range: tuple[float, float]
+    mean_wait_h_range: Range
     p95_wait_h: float
     wait_by_size: tuple[SizeWait, ...]
     jobs_finished: float

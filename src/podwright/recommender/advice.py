@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from podwright.base.errors import InputError
 from podwright.base.units import GIB
-from podwright.hardware.load import buildable_counts, resized
+from podwright.hardware.build import buildable_counts, resized
 from podwright.recommender.cuts import stored_bytes
 from podwright.recommender.dense import price_dense
 from podwright.recommender.job import MAX_CHIPS, Job

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from podwright.base.errors import unknown
-from podwright.base.files import packaged_toml, read_toml
+from podwright.base.files import Source, packaged_toml, read_toml
 from podwright.base.records import from_data, frozen
 from podwright.recommender.spec import Recommender, Table
 
 
-def load_recommender(argument: str | os.PathLike[str]) -> Recommender:
+def load_recommender(argument: Source) -> Recommender:
     if preset := _preset_name(argument):
         keys = frozen(_presets()[preset])
         tables = tuple(Table(**table) for table in keys.pop("tables"))
@@ -23,7 +23,7 @@ def load_recommender(argument: str | os.PathLike[str]) -> Recommender:
     return from_data(Recommender, {"name": path.stem} | read_toml(path), str(path))
 
 
-def is_recommender(argument: str | os.PathLike[str]) -> bool:
+def is_recommender(argument: Source) -> bool:
     """Whether MODEL is a recommender's preset, or a TOML file with a key that only they need."""
     if _preset_name(argument):
         return True
@@ -35,7 +35,7 @@ def preset_names() -> list[str]:
     return list(_presets())
 
 
-def _preset_name(argument: str | os.PathLike[str]) -> str | None:
+def _preset_name(argument: Source) -> str | None:
     name = argument.strip().lower() if isinstance(argument, str) else None
     return name if name in _presets() else None
 

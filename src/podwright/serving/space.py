@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from podwright.base.errors import InputError
-from podwright.hardware.build import full_domain
+from podwright.hardware.build import full_domain, resized
 from podwright.hardware.cluster import Cluster
-from podwright.hardware.load import resized
 from podwright.model.spec import Attention, Experts, ModelSpec
 from podwright.model.towers import common_heads, unsplittable
 from podwright.profile.profile import Profile
@@ -17,6 +16,7 @@ from podwright.serving.replica import Replica, ReplicaLayout, Speculation
 from podwright.serving.server import Role, Server, server_of
 from podwright.serving.traffic import Traffic
 
+DEFAULT_STACK = "vllm"
 MOST_STAGE_CHIPS = 64
 MOST_STAGES = 32
 TOKEN_BUDGETS = (512, 2048, 8192, 32768)

@@ -11,9 +11,8 @@ from podwright.profile.serving import find_serving_stack
 from podwright.serving.memory import memory_of
 from podwright.serving.precision import precisions_for
 from podwright.serving.replica import Replica, ReplicaLayout
+from podwright.serving.space import DEFAULT_STACK
 from podwright.serving.step import Step, StepTimer
-
-SERVING_STACK = "vllm"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +32,7 @@ def replica_chips(size: int, cluster: Cluster) -> int:
 
 def replica_of(model: ModelSpec, cluster: Cluster, chips: int) -> Replica:
     """Tensor parallelism as far as the model and a node allow, and then a pipeline."""
-    stack, tp = find_serving_stack(SERVING_STACK), 1 if unsplittable(model) else chips
+    stack, tp = find_serving_stack(DEFAULT_STACK), 1 if unsplittable(model) else chips
     while tp > cluster.fast_domain or common_heads(model) % tp:
         tp //= 2
     return Replica(

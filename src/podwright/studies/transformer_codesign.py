@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from podwright.base.columns import Ints
-from podwright.hardware.slices import Slice, legal_slices
+from podwright.hardware.slices import AXIS_NAMES, Slice, legal_slices
 from podwright.network.placement import Placement, placements
 from podwright.profile.profile import Profile
 from podwright.studies.screening import Screened, body, descend, promising, screen
@@ -16,7 +16,7 @@ from podwright.studies.shapes import Shape, reshaped
 from podwright.training.job import Job
 from podwright.training.layout import Layouts, Pins
 from podwright.training.pricing import Pricer
-from podwright.training.search import AXIS_NAMES, Priced, price_space, shortlist
+from podwright.training.search import Priced, price_space, shortlist
 from podwright.training.space import MAX_SLICE_ASPECT
 
 SPARE_FINALISTS = 2  # searched in full beyond those shown, as the full search can reorder them

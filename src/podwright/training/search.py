@@ -7,6 +7,7 @@ import numpy as np
 
 from podwright.base.columns import Column, Floats, Ints
 from podwright.base.errors import InputError, quoted
+from podwright.hardware.slices import AXIS_NAMES
 from podwright.network.placement import Placement, placements
 from podwright.profile.profile import Profile
 from podwright.training.job import Job
@@ -15,7 +16,6 @@ from podwright.training.layout import DEGREES, RECOMPUTES, Layouts, Pins, distin
 from podwright.training.pricing import Pricer, pricer_for
 from podwright.training.space import enumerate_layouts
 
-AXIS_NAMES = "xyz"
 NEAR_TIE = 0.01  # far below the model's error, so such a gain is no reason for a harder launch
 # Someone who names no flag expects no mechanism, unless it gains more than the model's usual error.
 UNASKED_GAIN = 0.1

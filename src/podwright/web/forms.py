@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from podwright.economics.offers import TERMS
 from podwright.hardware.catalog import all_chips
 from podwright.model.adapters import BasePrecision
-from podwright.model.load import preset_names
+from podwright.model.toml_spec import preset_names
 from podwright.profile.serving import serving_stack_names
 from podwright.profile.stack import Loss, Optimizer, stack_names
 from podwright.serving.replica import CachePrecision

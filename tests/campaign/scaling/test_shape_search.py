@@ -6,7 +6,8 @@ from podwright.campaign.scaling.optimum import Aim, best_size
 from podwright.campaign.scaling.search import RUNG, choose
 from podwright.campaign.scaling.shapes import Shape, shape_near
 from podwright.campaign.scaling.sizing import round_counts, usual_batch
-from podwright.hardware.load import load_cluster, resized
+from podwright.hardware.build import resized
+from podwright.hardware.load import load_cluster
 from podwright.model.counts import parameters
 
 AIM = Aim(load_law("besiroglu"))

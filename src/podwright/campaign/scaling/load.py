@@ -8,7 +8,14 @@ from typing import Any
 import tomli_w
 
 from podwright.base.errors import unknown
-from podwright.base.files import packaged_toml, read_toml, unversioned, versioned, write_whole
+from podwright.base.files import (
+    Source,
+    packaged_toml,
+    read_toml,
+    unversioned,
+    versioned,
+    write_whole,
+)
 from podwright.base.options import stated
 from podwright.base.records import from_data, frozen, to_data
 from podwright.base.units import SECONDS_PER_DAY
@@ -25,7 +32,7 @@ def law_names() -> list[str]:
     return list(_tables()["laws"])
 
 
-def load_law(argument: str | os.PathLike[str]) -> Law:
+def load_law(argument: Source) -> Law:
     text = os.fspath(argument).strip()
     if not isinstance(argument, str) or text.lower().endswith(".toml"):
         return from_data(Law, unversioned("law", LAW_VERSION, read_toml(Path(text)), text), text)

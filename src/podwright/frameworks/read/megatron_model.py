@@ -8,9 +8,9 @@ from podwright.base.errors import InputError
 from podwright.frameworks.read.nearby import named_model, preset_for
 from podwright.frameworks.read.values import Assumed, NotKnownError, Values
 from podwright.model.counts import parameters
-from podwright.model.load import load_model, preset_names
+from podwright.model.load import load_model
 from podwright.model.spec import ModelSpec
-from podwright.model.toml_spec import read_spec
+from podwright.model.toml_spec import preset_names, read_spec
 
 _GPT2_VOCABULARY = 50_257  # pretrain_gpt.py's default tokenizer
 _VOCABULARIES = {

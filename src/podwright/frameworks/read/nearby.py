@@ -7,8 +7,9 @@ from pathlib import Path
 from podwright.base.errors import InputError, quoted
 from podwright.base.paths import existing_path
 from podwright.frameworks.read.values import NotKnownError
-from podwright.model.load import is_hub_id, load_model, preset_names
+from podwright.model.load import is_hub_id, load_model
 from podwright.model.spec import ModelSpec
+from podwright.model.toml_spec import preset_names
 
 # Parts of a checkpoint's name that leave its shape as it is.
 _SAME_SHAPE = re.compile(r"^meta-|-(instruct|chat|base|it|pt|hf|v0\.1)\b|(?<=llama-3)\.[13]\b")

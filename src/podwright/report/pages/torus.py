@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from podwright.base.columns import Floats
-from podwright.network.graph import AXIS_NAMES
+from podwright.hardware.slices import AXIS_NAMES
 from podwright.report.pages.plots import Trace
 from podwright.report.pages.style import BLUE, FAINT, GREEN, GREY, INK, ORANGE, figure
 
