@@ -1,4 +1,3 @@
-import csv
 from importlib.resources import files
 
 import pytest
@@ -7,6 +6,7 @@ from podwright.evidence.pool import pool_runs
 from podwright.evidence.runs import packaged_runs
 from podwright.evidence.tables import packaged_rows
 from podwright.profile.profile import default_profile
+from tests.evidence.tables import write_table
 
 
 @pytest.fixture(scope="session")
@@ -26,12 +26,4 @@ def published():
 def write_runs(tmp_path):
     """Write rows as a table, with the packaged models beside it."""
     (tmp_path / "models").symlink_to(files("podwright.evidence") / "data/training/models")
-
-    def write(rows, name="runs.csv"):
-        with (tmp_path / name).open("w", newline="") as stream:
-            writer = csv.DictWriter(stream, list(dict.fromkeys(key for row in rows for key in row)))
-            writer.writeheader()
-            writer.writerows(rows)
-        return tmp_path / name
-
-    return write
+    return lambda rows, name="runs.csv": write_table(tmp_path / name, rows)

@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 import podwright
 from podwright.cli.main import app
+from tests.evidence.tables import write_table
 
 JOB = {"seq_len": 4096, "batch": 128, "zero": 1, "recompute": "selective"}
 
@@ -28,9 +29,15 @@ def gain(profile, on="64xh100", model="llama-2-13b"):
     return podwright.estimate(model, on, profile=profile, **ask).step_time_s / default_s
 
 
+@pytest.fixture(scope="module")
+def calibrated(tmp_path_factory):
+    path = tmp_path_factory.mktemp("site") / "runs.csv"
+    return podwright.calibrate(write_table(path, site_runs(1.3)[:3]))
+
+
 @pytest.fixture
-def profile(write_runs, tmp_path):
-    podwright.calibrate(write_runs(site_runs(1.3)[:3])).save(tmp_path / "site.toml")
+def profile(calibrated, tmp_path):
+    calibrated.save(tmp_path / "site.toml")
     return tmp_path / "site.toml"
 
 

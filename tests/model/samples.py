@@ -1,7 +1,10 @@
 """Small configs, written as published ones are."""
 
+from podwright.base.errors import InputError
+from podwright.base.records import from_data, to_data
 from podwright.model.configs import read_config
 from podwright.model.inputs import fixed_length, kind_of
+from podwright.model.spec import ModelSpec
 
 LLAMA = {
     "model_type": "llama",
@@ -25,6 +28,19 @@ def lengths_for(model, seq_len):
     """The options that give a model of any kind its lengths."""
     target = {"target_len": 128} if kind_of(model) == "encoder-decoder" else {}
     return target if fixed_length(model) else target | {"seq_len": seq_len}
+
+
+def refusals_of_junk(config):
+    """How often junk under a key is refused. Any model that is read must survive being saved."""
+    refused, models = 0, set()
+    for broken in with_junk(config):
+        try:
+            models.add(read(broken))
+        except InputError:
+            refused += 1
+    for model in models:
+        assert from_data(ModelSpec, to_data(model), "plan") == model
+    return refused
 
 
 def with_junk(config):

@@ -3,12 +3,11 @@ import random
 import pytest
 
 from podwright.base.errors import InputError
-from podwright.base.records import from_data, to_data
 from podwright.model.configs import model_types
 from podwright.model.counts import kv_bytes_per_token, parameters
-from podwright.model.spec import ModelSpec, Rotary, RotaryScaling
+from podwright.model.spec import Rotary, RotaryScaling
 from tests.model import oracle
-from tests.model.samples import GPT2, LLAMA, MIXTRAL, read, with_junk
+from tests.model.samples import GPT2, LLAMA, MIXTRAL, read, refusals_of_junk
 
 
 @pytest.mark.parametrize(
@@ -88,15 +87,7 @@ def test_junk_under_any_key_gives_a_sound_model_or_an_input_error(model_type):
         "attn_config": {"alibi": True},
     }
     config = oracle.random_config(model_type, random.Random(1)) | extras
-    refused, models = 0, set()
-    for broken in with_junk(config):
-        try:
-            models.add(read(broken))
-        except InputError:
-            refused += 1
-    assert refused > 50
-    for model in models:
-        assert from_data(ModelSpec, to_data(model), "plan") == model
+    assert refusals_of_junk(config) > 50
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from podwright.model.spec import ModelSpec
 from podwright.model.toml_spec import read_spec
 from podwright.model.towers import unit_operations, units, whole_passes
 from tests.model import oracle
-from tests.model.samples import with_junk
+from tests.model.samples import refusals_of_junk
 
 FAMILIES = [
     *("mamba", "falcon_mamba", "mamba2", "jamba", "nemotron_h"),
@@ -273,11 +273,4 @@ def test_a_pattern_needs_its_keys_and_no_others(text, message):
 )
 def test_junk_under_any_key_gives_a_sound_model_or_an_input_error(family):
     config = LSTM if family == "lstm" else random_config(family, random.Random(1))
-    refused, models = 0, set()
-    for broken in with_junk(config):
-        try:
-            models.add(read(broken))
-        except InputError:
-            refused += 1
-    assert refused > 20
-    assert all(from_data(ModelSpec, to_data(model), "plan") == model for model in models)
+    assert refusals_of_junk(config) > 20

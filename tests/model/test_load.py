@@ -51,6 +51,14 @@ def hub(tmp_path, monkeypatch):
         yield server.requested
 
 
+@pytest.fixture
+def waits(monkeypatch):
+    """The pauses between retries, which would add up to minutes."""
+    taken = []
+    monkeypatch.setattr(time, "sleep", taken.append)
+    return taken
+
+
 def write(name, text):
     path = Path(name)
     path.parent.mkdir(exist_ok=True)
@@ -127,11 +135,10 @@ def test_a_hub_id_downloads_only_configs(hub):
         ("down", "cannot be reached"),
     ],
 )
-def test_the_hubs_refusals_are_explained_quickly(name, message):
-    start = time.monotonic()
+def test_the_hubs_refusals_are_explained_without_retries(name, message, waits):
     with pytest.raises(InputError, match=message):
         load_model(f"org/{name}")
-    assert time.monotonic() - start < 5
+    assert not waits
 
 
 def test_offline_mode_asks_nothing(hub, monkeypatch):
@@ -141,13 +148,12 @@ def test_offline_mode_asks_nothing(hub, monkeypatch):
     assert hub == []
 
 
-def test_an_unreachable_hub_fails_quickly_and_the_cache_still_answers(monkeypatch):
+def test_an_unreachable_hub_is_not_retried_and_the_cache_still_answers(monkeypatch, waits):
     cached = load_model("org/tiny")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         point_hub_at(deaf.getsockname()[1], monkeypatch)
-        start = time.monotonic()
         assert load_model("org/tiny") == cached
         with pytest.raises(InputError, match="cannot be reached"):
             load_model("org/other")
-        assert time.monotonic() - start < 5
+        assert not waits

@@ -5,12 +5,10 @@ from typer.testing import CliRunner
 
 import podwright
 from podwright.base.errors import InputError
-from podwright.base.records import from_data, to_data
 from podwright.cli.main import app
 from podwright.model.counts import parameters
 from podwright.model.inputs import with_inputs
-from podwright.model.spec import ModelSpec
-from tests.model.samples import LLAMA, read, with_junk
+from tests.model.samples import LLAMA, read, refusals_of_junk
 from tests.model.tower_draws import CLASSES, random_config, random_wrapper
 
 
@@ -58,15 +56,7 @@ def test_another_familys_keys_are_refused():
     ],
 )
 def test_junk_under_any_key_gives_a_sound_model_or_an_input_error(family):
-    refused, models = 0, set()
-    for broken in with_junk(drawn(family)):
-        try:
-            models.add(read(broken))
-        except InputError:
-            refused += 1
-    assert refused > 50
-    for model in models:
-        assert from_data(ModelSpec, to_data(model), "plan") == model
+    assert refusals_of_junk(drawn(family)) > 50
 
 
 @pytest.mark.parametrize("mark", ["tie_word_embeddings", "scale_decoder_outputs"])
