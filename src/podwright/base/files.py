@@ -44,9 +44,13 @@ def read_toml(path: Path) -> dict[str, Any]:
     return _parsed(path, text, "TOML", tomllib.loads)
 
 
+def data_folder(package: str) -> Path:
+    """Where a package keeps the tables that ship with it."""
+    return Path(str(files(package) / "data"))
+
+
 def packaged_toml(package: str, name: str) -> dict[str, Any]:
-    """A TOML file from a package's own `data` folder."""
-    return tomllib.loads((files(package) / "data" / name).read_text("utf-8"))
+    return tomllib.loads((data_folder(package) / name).read_text("utf-8"))
 
 
 def write_whole(path: Path, text: str) -> None:

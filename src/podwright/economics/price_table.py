@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
-from importlib.resources import as_file, files
 from pathlib import Path
 from typing import get_args
 
 from podwright.base.errors import InputError, quoted, suggestion
+from podwright.base.files import data_folder
 from podwright.base.table import Row, read_table
 from podwright.base.words import folded
 from podwright.economics.offers import FROM_A_FILE, Basis, Covers, Kind, Offer, Terms, read_terms
@@ -43,8 +43,7 @@ _MONTHS = ("%Y %m", "%m %Y", "%b %Y", "%B %Y")
 
 @cache
 def packaged_offers() -> tuple[Offer, ...]:
-    with as_file(files("podwright.economics") / "data" / "prices.csv") as path:
-        return read_prices(path)[0]
+    return read_prices(data_folder("podwright.economics") / "prices.csv")[0]
 
 
 def read_prices(

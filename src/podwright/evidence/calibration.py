@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from podwright.base.columns import Flags, Floats
+from podwright.base.ranges import Range
 from podwright.evidence.pool import Pool, Predictions
 from podwright.evidence.ranges import TAIL
 from podwright.evidence.scores import Measured
@@ -95,9 +96,7 @@ def predict_left_out(pool: Pool, truth: Measured, base: Profile) -> Predictions:
     return predict_unseen(pool, fits, folds)
 
 
-def own_ranges(
-    truth: Measured, unseen: Predictions, base: Profile
-) -> dict[str, tuple[float, float]]:
+def own_ranges(truth: Measured, unseen: Predictions, base: Profile) -> dict[str, Range]:
     ratios, ranges = truth.step_time_s / unseen.step_time_s, {}
     for group in np.unique(truth.group[~np.isnan(ratios)]).tolist():
         own = ratios[(truth.group == group) & ~np.isnan(ratios)]
@@ -108,7 +107,7 @@ def own_ranges(
     return ranges
 
 
-def own_range(ratios: Floats, usual: tuple[float, float]) -> tuple[float, float]:
+def own_range(ratios: Floats, usual: Range) -> Range:
     """Many runs set a range. A few can only widen the usual one, to hold their own misses."""
     low, high = np.quantile(ratios, (TAIL, 1 - TAIL), method="weibull").tolist()
     least = usual if len(ratios) < MIN_RUNS_FOR_RANGE else _NARROWEST

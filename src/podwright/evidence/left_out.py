@@ -3,9 +3,9 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib.resources import files
 from typing import Literal
 
+from podwright.base.files import data_folder
 from podwright.evidence.pool import Pool, Predictions
 from podwright.evidence.runs import Packaged
 from podwright.evidence.scores import Measured
@@ -32,7 +32,7 @@ def constants_of(table: Table, training: Constants | None = None) -> Constants:
 def left_out_fits(
     what: Literal["source", "framework"], table: Table = "training"
 ) -> dict[str, Constants]:
-    text = (files("podwright.evidence") / "data" / fits_file(table)).read_text("utf-8")
+    text = (data_folder("podwright.evidence") / fits_file(table)).read_text("utf-8")
     stored, defaults = json.loads(text), constants_of(table)
 
     def constants(line: str) -> Constants:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from podwright.base.columns import Column, Flags, Floats
+from podwright.base.ranges import Range
 from podwright.evidence.pool import Predictions
 from podwright.evidence.runs import RUN_GROUPS
 from podwright.evidence.scores import Measured
@@ -61,7 +62,7 @@ def _ratios(truth: Measured, unseen: Predictions) -> tuple[Floats, Floats]:
     )
 
 
-def range_of(ratios: Floats, sources: NDArray[np.str_], members: Flags) -> tuple[float, float]:
+def range_of(ratios: Floats, sources: NDArray[np.str_], members: Flags) -> Range:
     """Runs of one source err together, so n of them count for about the root of n.
 
     Quantiles of k sources understate what a new one will do, so the tails shrink by k / (k + 1).

@@ -1,12 +1,11 @@
 """Measured recommender steps. `python -m podwright.evidence.recommender` fits and scores."""
 
 from dataclasses import dataclass, replace
-from importlib.resources import files
-from pathlib import Path
 
 import numpy as np
 
 from podwright.base.columns import Floats
+from podwright.base.files import data_folder
 from podwright.evidence.fitting import fit_constants, write_constants
 from podwright.evidence.tables import packaged_rows
 from podwright.hardware.build import build_cluster
@@ -105,7 +104,7 @@ def _job(model: Recommender, cluster: Cluster, batch: int, table: Constants) -> 
 
 if __name__ == "__main__":
     fitted = refit()
-    write_constants(Path(str(files("podwright.profile") / "data" / "recommender.toml")), fitted)
+    write_constants(data_folder("podwright.profile") / "recommender.toml", fitted)
     for name in (FITTED_ON, SCORED_ON, UNTUNED):
         for each in runs_of(name):
             times = f"{each.step_time_s * 1e3:.2f} ms, ours {predicted_s(each, fitted) * 1e3:.2f}"

@@ -8,13 +8,12 @@ import io
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib.resources import files
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 
-from podwright.base.files import write_whole
+from podwright.base.files import data_folder, write_whole
 from podwright.evidence import collectives, kernels
 from podwright.evidence.fitting import write_constants
 from podwright.evidence.left_out import constants_of, fits_file, stored_form
@@ -121,9 +120,7 @@ def _index_row(run: Run, step_s: float, predicted_s: float, profile: Profile) ->
 
 
 if __name__ == "__main__":
-    constants, evidence = (
-        Path(str(files(f"podwright.{n}") / "data")) for n in ("profile", "evidence")
-    )
+    constants, evidence = data_folder("podwright.profile"), data_folder("podwright.evidence")
     if sys.argv[1:] == ["serving"]:
         refit_serving(constants, evidence, default_profile())
     elif sys.argv[1:] == ["finetuning"]:

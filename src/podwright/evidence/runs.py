@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cache, partial
-from importlib.resources import files
 from pathlib import Path
 from typing import Literal
 
+from podwright.base.files import data_folder
 from podwright.base.table import Row, read_table
 from podwright.evidence import questions
 from podwright.evidence.questions import LocalLookup, Question, QuestionReader
@@ -49,7 +49,7 @@ def run_group(job: Job) -> str:
 
 @cache
 def packaged_runs(table: Packaged = "training") -> RunTable:
-    return read_runs(Path(str(files("podwright.evidence") / "data" / table / "runs.csv")))
+    return read_runs(data_folder("podwright.evidence") / table / "runs.csv")
 
 
 def read_runs(path: Path, local: LocalLookup | None = None) -> RunTable:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from podwright.base.columns import Flags, Floats
+from podwright.base.ranges import Range
 from podwright.evidence.calibration import (
     MOST_FOLDS,
     NOISE_OF_RANGE,
@@ -44,9 +45,7 @@ def predict_left_out(pool: ServingPool, truth: ServingTruth, defaults: Constants
     return predicted
 
 
-def own_ranges(
-    truth: ServingTruth, unseen: Floats, defaults: Constants
-) -> dict[Figure, tuple[float, float]]:
+def own_ranges(truth: ServingTruth, unseen: Floats, defaults: Constants) -> dict[Figure, Range]:
     return {
         figure: own_range(ratios[known], figure_range(defaults, figure))
         for figure, ratios in zip(SCORED, truth.figures / unseen, strict=True)

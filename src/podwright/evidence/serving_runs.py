@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from typing import Literal, get_args
 
 from podwright.base.errors import suggestion
+from podwright.base.files import data_folder
 from podwright.base.table import Row, read_table
 from podwright.base.units import parse_share, parse_size
 from podwright.evidence.rows import ModelFinder, Skipped, read_rows, require, year_of
@@ -80,7 +80,7 @@ def is_serving_table(path: Path) -> bool:
 
 @cache
 def packaged_serving_runs() -> ServingTable:
-    return read_serving_runs(Path(str(files("podwright.evidence") / "data/serving/runs.csv")))
+    return read_serving_runs(data_folder("podwright.evidence") / "serving/runs.csv")
 
 
 def read_serving_runs(path: Path) -> ServingTable:

@@ -4,12 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cache
-from importlib.resources import files
 from types import MappingProxyType
 from typing import Literal, get_args
 
 from podwright.base.errors import unknown
-from podwright.base.files import packaged_toml
+from podwright.base.files import data_folder, packaged_toml
 from podwright.base.words import folded
 from podwright.hardware.accelerator import Accelerator, Kind
 
@@ -83,7 +82,7 @@ def key_of_device(name: str) -> str | None:
 
 @cache
 def _keys() -> tuple[str, ...]:
-    names = (path.name for path in (files("podwright.hardware") / "data").iterdir())
+    names = (path.name for path in data_folder("podwright.hardware").iterdir())
     return tuple(sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml")))
 
 
