@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from podwright.hardware.load import load_chip
 from podwright.pod.availability import static_goodput, switched_goodput
-from podwright.pod.checkpoints import best_interval_s
+from podwright.pod.checkpoints import daly_interval_s
 from podwright.pod.events import Scenario, play
 from podwright.pod.failures import Outage, draw_outages
 from podwright.pod.grid import Grid
@@ -83,7 +83,7 @@ def test_without_failures_it_is_an_m_m_c_queue(switched):
 
 @pytest.mark.parametrize(("save_s", "daly_s"), [(60, 1116), (300, 2389)])
 def test_dalys_interval(save_s, daly_s):
-    assert round(best_interval_s(save_s, 11_135)) == daly_s
+    assert round(daly_interval_s(save_s, 11_135)) == daly_s
 
 
 @pytest.mark.parametrize("interval_s", [None, 300, 5000])

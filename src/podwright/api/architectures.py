@@ -45,7 +45,7 @@ from podwright.training.job import MAX_BATCH, Job
 from podwright.training.options import MAX_TOKENS
 
 DEFAULT_SEQ_LENS = "512,8k,128k"
-MOST_LENGTHS = 6
+MAX_LENGTHS = 6
 SHORTEST, LONGEST = 16, 2**20
 CHIP_TOKENS = 2**17  # in a step, unless a sequence is longer
 TOKENS_PER_PARAMETER = 20  # Chinchilla's
@@ -136,8 +136,8 @@ def _lengths(seq_len: Size | Sequence[Size]) -> list[int]:
             "a number. Write them like 512,4096,128k."
         )
     found = {parse_size(part, "--seq-len", most=LONGEST, binary=True) for part in parts}
-    if not 1 <= len(found) <= MOST_LENGTHS:
-        raise InputError(f"--seq-len has {len(found)} lengths. Give 1 to {MOST_LENGTHS}.")
+    if not 1 <= len(found) <= MAX_LENGTHS:
+        raise InputError(f"--seq-len has {len(found)} lengths. Give 1 to {MAX_LENGTHS}.")
     if min(found) < SHORTEST:
         raise InputError(f"--seq-len {min(found)} is too short. Give {SHORTEST} or more.")
     return sorted(found)

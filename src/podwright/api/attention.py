@@ -14,7 +14,7 @@ from podwright.api.pretrained import open_pretrained, tokenizer_for
 from podwright.base.errors import InputError, quoted, suggestion
 from podwright.base.files import Source
 from podwright.model.buildable import most_positions, why_unbuildable
-from podwright.model.inputs import kind_of
+from podwright.model.inputs import kind_of, meaningless
 from podwright.model.load import load_model
 from podwright.model.spec import Attention, LatentAttention, ModelSpec
 
@@ -123,9 +123,7 @@ def _check_model(model: ModelSpec, target: str | None) -> None:
             "writes, such as the translation from `podwright generate`."
         )
     if kind != "encoder-decoder" and target is not None:
-        raise InputError(
-            f"--target means nothing for {model.name}, which is no encoder-decoder. Leave it out."
-        )
+        raise meaningless(model, "--target", "is no encoder-decoder")
 
 
 def _heads(model: ModelSpec) -> Iterator[int]:

@@ -16,6 +16,7 @@ from podwright.base.errors import InputError, quoted
 from podwright.base.files import Source
 from podwright.campaign.assumptions import FailureOptions, assumptions_from
 from podwright.campaign.limits import Limits, limits_from
+from podwright.economics.power import rated_alike
 from podwright.hardware.accelerator import Accelerator
 
 
@@ -73,7 +74,7 @@ def chips_of(planner: Planner, on: Source | None, limits: Limits) -> list[Accele
 def conditions_for(question: Question, chips: Sequence[Accelerator]) -> Conditions:
     by_key = {chip.key: chip for chip in chips}
     for chip in chips:
-        if _rating(chip) != _rating(by_key[chip.key]):
+        if not rated_alike(chip, by_key[chip.key]):
             raise InputError(
                 f"Two different chips are called {chip.key}, and would share a price and a draw. "
                 "Give one another key in its file."
@@ -91,10 +92,6 @@ def conditions_for(question: Question, chips: Sequence[Accelerator]) -> Conditio
 def shared_notes(question: Question, conditions: Conditions) -> tuple[str, ...]:
     on_costs = (note for costing in conditions.costings.values() for note in costing.notes)
     return (*question.notes, *dict.fromkeys(on_costs))
-
-
-def _rating(chip: Accelerator) -> tuple[float | None, float | None]:
-    return chip.tdp_w, chip.node_kw and round(chip.node_kw / (chip.chips_per_node or 1), 6)
 
 
 def _start(value: object) -> date:

@@ -24,8 +24,8 @@ from podwright.economics.footprint import Footprint, footprint
 from podwright.economics.offers import FROM_A_FLAG, Offer, Terms, read_terms
 from podwright.economics.power import draw_of
 from podwright.economics.price_table import (
-    MOST_USD_PER_CHIP,
-    MOST_USD_PER_HOUR,
+    MAX_USD_PER_CHIP,
+    MAX_USD_PER_HOUR,
     overridden,
     packaged_offers,
     read_prices,
@@ -185,13 +185,13 @@ def _flagged(options: CostOptions, keys: Sequence[str], terms: Terms) -> list[Of
         options.get("price"),
         "--price",
         keys,
-        lambda usd: parse_usd(usd, "--price", most=MOST_USD_PER_HOUR),
+        lambda usd: parse_usd(usd, "--price", most=MAX_USD_PER_HOUR),
     )
     bought = per_chip(
         options.get("buy_price"),
         "--buy-price",
         keys,
-        lambda usd: parse_usd(usd, "--buy-price", most=MOST_USD_PER_CHIP),
+        lambda usd: parse_usd(usd, "--buy-price", most=MAX_USD_PER_CHIP),
     )
     own: dict[str, Any] = {"provider": FROM_A_FLAG, "basis": "yours"}
     return [

@@ -16,7 +16,7 @@ from podwright.serving.lengths import lengths_of
 
 __all__ = ["Hosting", "read_api_prices", "read_busy_hours", "where_to_run"]
 
-_MOST_USD_PER_MILLION_TOKENS = 10_000
+_MAX_USD_PER_MILLION_TOKENS = 10_000
 
 
 def where_to_run(
@@ -97,7 +97,7 @@ def read_api_prices(
         return replace(known, missing=known.missing and missing)
     if input_price is None or (writes and output_price is None):
         raise InputError(f"An API's bill needs two prices. Give both {flags}.")
-    most = _MOST_USD_PER_MILLION_TOKENS
+    most = _MAX_USD_PER_MILLION_TOKENS
     offer = ApiOffer(
         model=model.name,
         provider="your price",

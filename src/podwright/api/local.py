@@ -26,7 +26,7 @@ from podwright.profile.machine import LOCAL, Machine, Split
 from podwright.profile.profile import Calibration, Profile, load_profile
 
 MOST_DEFAULT_CPU_RANKS = 8
-MOST_RANKS_A_CORE = 64
+MAX_RANKS_A_CORE = 64
 UNMEASURED = "This machine is not measured yet. Run `podwright calibrate --local`."
 
 
@@ -80,9 +80,9 @@ def setting_on(
     if node_ranks is not None:
         node_ranks = parse_size(node_ranks, "--chips-per-node", most=MAX_CHIPS)
     node_ranks = min(node_ranks or machine.gpus or ranks, ranks)
-    if not machine.gpus and node_ranks > machine.cores * MOST_RANKS_A_CORE:
+    if not machine.gpus and node_ranks > machine.cores * MAX_RANKS_A_CORE:
         raise InputError(
-            f"{node_ranks:,} ranks are over {MOST_RANKS_A_CORE} for each of this machine's cores. "
+            f"{node_ranks:,} ranks are over {MAX_RANKS_A_CORE} for each of this machine's cores. "
             "Give fewer, or spread them over several such machines with --chips-per-node."
         )
     # OMP_NUM_THREADS speaks of the computer that it is set on.

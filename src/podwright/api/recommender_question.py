@@ -6,7 +6,7 @@ from typing import get_args
 from podwright.base.errors import InputError, one_of, quoted
 from podwright.base.files import Source
 from podwright.base.ranges import Range
-from podwright.base.units import parse_size
+from podwright.base.units import is_between, parse_size
 from podwright.evidence.recommender import is_like_measured
 from podwright.hardware.load import is_local, load_cluster
 from podwright.profile.constants import packaged_constants
@@ -31,7 +31,7 @@ def question(
 ) -> tuple[Job, Embeddings]:
     """The arguments as typed, checked."""
     skew = DEFAULT_SKEW if skew is None else skew
-    if isinstance(skew, bool) or not isinstance(skew, int | float) or not 0 <= skew <= MAX_SKEW:
+    if not is_between(skew, 0, MAX_SKEW):
         raise InputError(
             f"--skew {quoted(skew)} is out of range. Give a Zipf exponent from 0 (all rows alike) "
             f"to {MAX_SKEW:g}."

@@ -17,7 +17,7 @@ from podwright.hardware.accelerator import Accelerator
 from podwright.hardware.catalog import chip_key
 from podwright.hardware.load import is_local, load_chip
 from podwright.kernels.device import device_for
-from podwright.model.inputs import fixed_length, kind_of, seq_len_for, with_inputs
+from podwright.model.inputs import fixed_length, kind_of, meaningless, seq_len_for, with_inputs
 from podwright.model.load import is_hub_id, is_preset, load_model
 from podwright.profile.constants import packaged_constants
 from podwright.recommender.load import is_recommender
@@ -141,9 +141,7 @@ def _workload(
         )
     model = with_inputs(load_model(subject), **inputs)
     if decode and "decoder" not in kind_of(model):
-        raise InputError(
-            f"--decode means nothing for {model.name}, which writes no tokens. Leave it out."
-        )
+        raise meaningless(model, "--decode", "writes no tokens")
     if seq_len is None and not fixed_length(model):
         seq_len = min(DEFAULT_SEQ_LEN, model.context_length or DEFAULT_SEQ_LEN)
     return model_workload(

@@ -9,11 +9,11 @@ from typing import Any, Unpack, cast
 from podwright.api.costing import CostOptions, split_cost_options
 from podwright.api.scaling_answer import ScaleBudget, budget_answer, size_options
 from podwright.api.scaling_hardware import spend
-from podwright.api.scaling_rental import LEAST_S, MOST_DAYS, rental_for
+from podwright.api.scaling_rental import LEAST_S, rental_for
 from podwright.base.errors import InputError, quoted, unknown
 from podwright.base.files import Source, write_whole
 from podwright.base.options import Size, flag, stated
-from podwright.base.units import SECONDS_PER_DAY, parse_duration_s, parse_size, parse_usd
+from podwright.base.units import MAX_DAYS, SECONDS_PER_DAY, parse_duration_s, parse_size, parse_usd
 from podwright.campaign.scaling.load import DEFAULT_LAW, REPEATED_DATA_LAW, load_law
 from podwright.campaign.scaling.optimum import Aim, best_size, tokens_for
 from podwright.campaign.scaling.rules import rule
@@ -157,7 +157,7 @@ def _days(value: float | str | None) -> float | None:
     if text.startswith("-"):
         raise InputError(f"--days {quoted(value)} is negative. Write it like 30 or 12h.")
     text += "d" * text[-1:].isdigit()
-    return parse_duration_s(text, "--days", least_s=LEAST_S, most_days=MOST_DAYS) / SECONDS_PER_DAY
+    return parse_duration_s(text, "--days", least_s=LEAST_S, most_days=MAX_DAYS) / SECONDS_PER_DAY
 
 
 def _in_flops(aim: Aim, flops: float, vocabulary: int) -> tuple[ScaleBudget, Shape]:

@@ -8,7 +8,7 @@ from podwright.api.bare_chip import is_bare, smallest
 from podwright.api.costing import Costing, CostOptions, costing_for, for_other_terms
 from podwright.base.errors import InputError
 from podwright.base.files import Source
-from podwright.base.units import SECONDS_PER_DAY, SECONDS_PER_HOUR
+from podwright.base.units import MAX_DAYS, SECONDS_PER_DAY, SECONDS_PER_HOUR
 from podwright.campaign.scaling.sizing import round_counts
 from podwright.hardware.cluster import Cluster
 from podwright.hardware.load import is_local, load_cluster
@@ -16,7 +16,6 @@ from podwright.training.options import Options
 
 DEFAULT_DAYS = 30
 LEAST_S = 60
-MOST_DAYS = 3650
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +76,7 @@ def _count(counts: list[int], chip_hours: float, days: float | None) -> tuple[in
     if chips:
         return chips, f"The chips are the fewest round count that ends within --days {within:g}."
     needed = math.ceil(chip_hours / counts[-1] / 24)
-    if days and needed <= MOST_DAYS:
+    if days and needed <= MAX_DAYS:
         raise InputError(
             f"Spending that in {days:g} days takes over {counts[-1]:,} chips, the most that are "
             f"chosen. Give --days {needed} or more, or lower --usd."
@@ -93,9 +92,9 @@ def _check_hours(hours: float, usd: float, cluster: Cluster, bare: bool) -> None
             f"${usd:,.10g} pays for {seconds:.2g} s of {cluster}, and a run needs a minute. "
             f"Give --usd {math.ceil(usd * LEAST_S / seconds * 100) / 100:,.2f} or more{fewer}."
         )
-    if seconds > MOST_DAYS * SECONDS_PER_DAY:
+    if seconds > MAX_DAYS * SECONDS_PER_DAY:
         raise InputError(
             f"${usd:,.0f} keeps {cluster} busy for {hours / 24:,.0f} days, and the limit is "
-            f"{MOST_DAYS:,}. Give --usd {math.floor(usd * MOST_DAYS * 24 / hours):,} or less"
+            f"{MAX_DAYS:,}. Give --usd {math.floor(usd * MAX_DAYS * 24 / hours):,} or less"
             f"{'' if bare else ', or more chips'}."
         )

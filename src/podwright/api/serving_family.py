@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from podwright.api.serving_options import ServingOptions
-from podwright.base.errors import InputError
 from podwright.base.options import flag
-from podwright.model.inputs import kind_of
+from podwright.model.inputs import kind_of, meaningless
 from podwright.model.spec import Lstm, ModelSpec
 from podwright.serving.lengths import caches_tokens, has_state, lengths_of, without_prefixes
 from podwright.serving.server import Server
@@ -16,7 +15,7 @@ _OF_WRITING = (
 )
 
 
-def meaningless(model: ModelSpec) -> dict[str, str]:
+def useless_options(model: ModelSpec) -> dict[str, str]:
     """The options that it has no use for, each with the reason."""
     lengths, found = lengths_of(model), dict[str, str]()
     if why := without_prefixes(model):
@@ -32,11 +31,9 @@ def meaningless(model: ModelSpec) -> dict[str, str]:
 
 
 def check_options(model: ModelSpec, typed: ServingOptions) -> None:
-    for name, why in meaningless(model).items():
+    for name, why in useless_options(model).items():
         if typed.get(name, False) is not False:
-            raise InputError(
-                f"{flag(name)} means nothing for {model.name}, which {why}. Leave it out."
-            )
+            raise meaningless(model, flag(name), why)
 
 
 def family_notes(server: Server, input_tokens: int) -> Iterator[str]:

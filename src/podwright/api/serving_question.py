@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from podwright.api.cost_options import CostOptions
-from podwright.api.serving_family import check_options, meaningless
+from podwright.api.serving_family import check_options, useless_options
 from podwright.api.serving_options import MAX_DEGREE, ServingOptions, pins_from, setup_from, size_of
 from podwright.api.serving_plan_file import SavedServingPlan, read_serving_plan
 from podwright.api.serving_sites import site_for
@@ -18,7 +18,7 @@ from podwright.base.options import flag
 from podwright.hardware.accelerator import MAX_CHIPS
 from podwright.model.load import load_model
 from podwright.profile.profile import load_profile, profile_with
-from podwright.serving.space import MOST_CHUNKS, Pins, Setup, Site
+from podwright.serving.space import MAX_CHUNKS, Pins, Setup, Site
 
 MAX_SITES = 16
 OF_HOSTING = ("busy_hours", "private", "api_input_price", "api_output_price")
@@ -61,7 +61,7 @@ def question_from(
         replica = saved.pool.replica
         spec = replica.model if model is None else load_model(model)
         check_options(spec, typed)
-        options = saved.options(typed, new_chips=bool(places), without=meaningless(spec))
+        options = saved.options(typed, new_chips=bool(places), without=useless_options(spec))
         draft = replica.speculation.draft if replica.speculation else None
         setup = setup_from(spec, options, constants, replica.stack, draft)
     elif model is None or not places:
@@ -109,10 +109,10 @@ def _saved_site(saved: SavedServingPlan, options: ServingOptions) -> tuple[Site,
 
 
 def _check_budget(pins: Pins, demand: Demand) -> None:
-    least = math.ceil(demand.traffic.load.input_tokens / MOST_CHUNKS)
+    least = math.ceil(demand.traffic.load.input_tokens / MAX_CHUNKS)
     if (pins.max_batch_tokens or least) < least:
         raise InputError(
-            f"--max-batch-tokens {pins.max_batch_tokens} cuts a prompt into over {MOST_CHUNKS:,} "
+            f"--max-batch-tokens {pins.max_batch_tokens} cuts a prompt into over {MAX_CHUNKS:,} "
             f"steps, too many to simulate. Give {least:,} or more."
         )
 

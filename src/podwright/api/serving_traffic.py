@@ -11,7 +11,7 @@ from podwright.api.serving_options import ServingOptions, read_rate, size_of, ta
 from podwright.base.columns import Ints
 from podwright.base.errors import InputError, quoted
 from podwright.base.options import flag
-from podwright.base.units import parse_duration_s, parse_share
+from podwright.base.units import MAX_DAYS, parse_duration_s, parse_share
 from podwright.model.spec import ModelSpec
 from podwright.serving.lengths import Lengths, lengths_of, without_prefixes
 from podwright.serving.requests import LENGTH_SPREAD
@@ -152,7 +152,7 @@ def _load(options: ServingOptions, lengths: Lengths) -> Load:
         requests=size_of(options, "requests", MAX_REQUESTS, binary=False),
         deadline_s=None
         if deadline is None
-        else parse_duration_s(deadline, "--deadline", least_s=1, most_days=3650),
+        else parse_duration_s(deadline, "--deadline", least_s=1, most_days=MAX_DAYS),
         length_spread=parse_share(
             options.get("length_spread", usual_spread), "--length-spread", "10% or 0.1"
         ),

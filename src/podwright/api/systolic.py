@@ -18,7 +18,7 @@ MAX_CELL_CYCLES = 10**9
 CELLS_A_CALL = 4096
 MAX_DRAWN_SIDE = 16
 MAX_DRAWN_CYCLES = 100
-_MOST_TYPED = 2**24
+_MAX_TYPED = 2**24
 _MARKS = {IDLE: ".", LOADING: "v", PADDING: "o"}
 
 
@@ -141,7 +141,7 @@ def _sides(text: str, what: str, form: str, example: str) -> list[int]:
     if len(parts) != len(form.split("x")):
         raise InputError(f"{what} {quoted(text)} is not {form}. Write it like {example}.")
     return [
-        parse_size(part, f"{what} {quoted(text)}: the side", most=_MOST_TYPED, binary=True)
+        parse_size(part, f"{what} {quoted(text)}: the side", most=_MAX_TYPED, binary=True)
         for part in parts
     ]
 

@@ -26,8 +26,8 @@ from podwright.network.torus import torus_group
 from podwright.profile.constants import packaged_constants
 
 DEFAULT_CHIP = "tpu-v4"
-MOST_CHIPS = 2**16
-MOST_BYTES = 2**40
+MAX_CHIPS = 2**16
+MAX_BYTES = 2**40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,8 +151,8 @@ def slice_of(chip: Accelerator, shape: str, twisted: bool) -> Slice:
     except InputError as error:
         # Only the planner joins slices.
         raise InputError(re.sub(r", or \S+ for several slices", "", str(error))) from None
-    if slice.chips > MOST_CHIPS:
-        raise InputError(f"{slice} has {slice.chips:,} chips. Give at most {MOST_CHIPS:,}.")
+    if slice.chips > MAX_CHIPS:
+        raise InputError(f"{slice} has {slice.chips:,} chips. Give at most {MAX_CHIPS:,}.")
     return slice
 
 
@@ -165,7 +165,7 @@ def _parse_bytes(size: int | str) -> int:
     """64M and 64MiB are binary, and 64MB is decimal."""
     text = str(size).strip().lower()
     binary = text.endswith("ib") or not text.endswith("b")
-    return parse_size(re.sub("(?<=.)i?b$", "", text), "--size", most=MOST_BYTES, binary=binary)
+    return parse_size(re.sub("(?<=.)i?b$", "", text), "--size", most=MAX_BYTES, binary=binary)
 
 
 def _figures(

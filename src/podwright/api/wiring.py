@@ -16,7 +16,7 @@ from podwright.pod.circuits import PALOMAR_PORTS, Circuit, axis_circuits, rings,
 from podwright.pod.pod import Pod, pod_of
 from podwright.pod.seating import Seat, seat_slices, swapped
 
-MOST_SLICES = 256
+MAX_SLICES = 256
 
 Numbers = str | int | Iterable[int | str]
 
@@ -106,8 +106,8 @@ def pod_wire(
 
     Then each cube in `swap` gives its place to a spare. Hosts and cubes count from 0.
     """
-    if not 1 <= len(shapes) <= MOST_SLICES:
-        raise InputError(f"There are {len(shapes)} shapes. Give 1 to {MOST_SLICES}, like 4x8x8.")
+    if not 1 <= len(shapes) <= MAX_SLICES:
+        raise InputError(f"There are {len(shapes)} shapes. Give 1 to {MAX_SLICES}, like 4x8x8.")
     pod = pod_of(chip_of(shapes, on))
     slices = [slice_of(pod.chip, shape, twisted) for shape in shapes]
     hosts = sorted(_numbers(failed_hosts, "--failed-hosts", "host", pod.hosts))

@@ -59,6 +59,13 @@ class Row:
         except InputError as error:
             raise self.fault(column, str(error)) from None
 
+    def refuse_surplus(self) -> None:
+        if self.surplus:
+            raise CellError(
+                f"row {self.number_in_file}: it has more cells than the header. "
+                "Quote cells that hold a separator."
+            )
+
     def text(self, column: str) -> str | None:
         return self.cells.get(column)
 

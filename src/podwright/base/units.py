@@ -3,7 +3,7 @@
 import math
 import re
 from decimal import Decimal
-from typing import Literal
+from typing import Literal, TypeGuard
 
 from podwright.base.errors import InputError, quoted
 
@@ -15,6 +15,7 @@ SECONDS_PER_DAY = 86_400
 HOURS_PER_YEAR = 8760
 HOURS_PER_MONTH = HOURS_PER_YEAR / 12
 JOULES_PER_MWH = 3.6e9
+MAX_DAYS = 3650  # of any run, deadline or simulation
 
 Precision = Literal["fp32", "bf16", "fp16", "fp8", "int8", "fp4"]
 ELEMENT_BYTES: dict[Precision, float] = {
@@ -26,7 +27,7 @@ ELEMENT_BYTES: dict[Precision, float] = {
     "fp4": 0.5,
 }
 
-_MOST_MEMORY_GIB = 2**20
+_MAX_MEMORY_GIB = 2**20
 _SUFFIX_POWER = {"": 0, "k": 1, "m": 2, "g": 3, "b": 3, "t": 4}
 # Separators count only between groups of three digits, so that "1,5M" is refused, not read as 15M.
 _SIZE = re.compile(
@@ -42,6 +43,11 @@ _AMOUNT = (
 _USD = re.compile(rf"(-?)\$? ?(-?){_AMOUNT} ?([kmbt]?)(?: ?usd)?", re.ASCII)
 _MEMORY = re.compile(rf"{_AMOUNT} ?(?:([gt])(?:i?b)?)?", re.ASCII)
 _POWER = re.compile(rf"(-?){_AMOUNT} ?([kmg]?)w", re.ASCII)
+
+
+def is_between(value: object, least: float, most: float) -> TypeGuard[float]:
+    """A plain number, for an option that takes no text. True is none."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and least <= value <= most
 
 
 def parse_size(value: int | float | str, what: str, *, most: int, binary: bool = False) -> int:
@@ -130,8 +136,8 @@ def parse_memory_gib(value: float | str, what: str) -> float:
             f"{what} {quoted(value)} is not a memory size. Write it like 64GiB or 2TB."
         )
     size_gib = _amount(match[1], "") * (1024 if match[2] == "t" else 1)
-    if not 1 <= size_gib <= _MOST_MEMORY_GIB:
-        raise InputError(f"{what} {value} is out of range. Give 1 to {_MOST_MEMORY_GIB:,} GiB.")
+    if not 1 <= size_gib <= _MAX_MEMORY_GIB:
+        raise InputError(f"{what} {value} is out of range. Give 1 to {_MAX_MEMORY_GIB:,} GiB.")
     return size_gib
 
 

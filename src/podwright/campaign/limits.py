@@ -4,9 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from podwright.base.errors import InputError, one_of
-from podwright.base.units import SECONDS_PER_DAY, parse_duration_s, parse_power_w, parse_usd
-
-MAX_DEADLINE_DAYS = 3650
+from podwright.base.units import (
+    MAX_DAYS,
+    SECONDS_PER_DAY,
+    parse_duration_s,
+    parse_power_w,
+    parse_usd,
+)
 
 Limit = Literal["deadline", "budget", "max_power"]
 UNITS: dict[Limit, str] = {"deadline": "days", "budget": "usd", "max_power": "mw"}
@@ -33,7 +37,7 @@ def limits_from(
 ) -> Limits:
     most: dict[Limit, float] = {}
     if deadline is not None:
-        seconds = parse_duration_s(deadline, "--deadline", least_s=1, most_days=MAX_DEADLINE_DAYS)
+        seconds = parse_duration_s(deadline, "--deadline", least_s=1, most_days=MAX_DAYS)
         most["deadline"] = seconds / SECONDS_PER_DAY
     if budget is not None:
         most["budget"] = parse_usd(budget, "--budget")

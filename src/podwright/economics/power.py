@@ -89,12 +89,15 @@ def is_clustered(chip: Accelerator) -> bool:
     return chip.fabric not in ("pcie", "none")
 
 
+def rated_alike(one: Accelerator, other: Accelerator) -> bool:
+    return (one.tdp_w, _node_rating_w(one)) == (other.tdp_w, _node_rating_w(other))
+
+
 def _as_in_catalog(chip: Accelerator) -> bool:
     """A measurement says nothing of a chip whose user has given it another rating."""
     if chip_key(chip.key) != chip.key:
         return False
-    listed = find_chip(chip.key)
-    return (chip.tdp_w, _node_rating_w(chip)) == (listed.tdp_w, _node_rating_w(listed))
+    return rated_alike(chip, find_chip(chip.key))
 
 
 def _node_rating_w(chip: Accelerator) -> float | None:

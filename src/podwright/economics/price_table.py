@@ -19,8 +19,8 @@ COLUMNS = (
     *("kind", "item", "provider", "usd", "unit", "terms", "basis"),
     *("date", "until", "certainty", "source_url", "notes"),
 )
-MOST_USD_PER_HOUR = 1000
-MOST_USD_PER_CHIP = 10_000_000
+MAX_USD_PER_HOUR = 1000
+MAX_USD_PER_CHIP = 10_000_000
 
 _DOLLARS = re.compile(r"(?i)US\$|\$|USD")
 _HOUR = re.compile(
@@ -109,7 +109,7 @@ def _offer(row: Row, own_chips: Collection[str]) -> Offer | str:
     terms = _terms(row, kind)
     kind = "own" if kind == "rent" and terms == "owned" else kind
     covers, chips = _unit(row, kind)
-    most = MOST_USD_PER_CHIP if kind == "buy" else MOST_USD_PER_HOUR
+    most = MAX_USD_PER_CHIP if kind == "buy" else MAX_USD_PER_HOUR
     if usd / chips > most:
         cure = "For a purchase, set kind to buy." if kind == "rent" else "Check its unit."
         raise row.fault("usd", f"{usd:,.0f} is more than {most * chips:,} dollars. {cure}")

@@ -53,11 +53,7 @@ def read_rows(
     for row in table.rows:
         name = row.text("id") or f"row {row.number_in_file}"
         try:
-            if row.surplus:
-                raise CellError(
-                    f"row {row.number_in_file}: it has more cells than the header. "
-                    "Quote cells that hold a separator."
-                )
+            row.refuse_surplus()
             runs.append(read(row, name))
         except CellError as error:
             skipped.append(Skipped(name, str(error), row.number_in_file))

@@ -39,7 +39,7 @@ COLUMNS = (
 )
 # Whoever measures the most throughput lifts the limit on the batch out of the way.
 _LIFTED_BATCH = 2048
-_MOST_CHUNKS = 50_000
+_MAX_CHUNKS = 50_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,8 +145,8 @@ def _benchmark(row: Row, models: ModelFinder, notes: list[str]) -> Benchmark:
             max_batch_tokens=sizes.get("max_batch_tokens", max(usual_tokens, batch)),
             memory_utilization=utilization,
         )
-    if (users or 1) * (sizes["input_tokens"] // replica.max_batch_tokens) > _MOST_CHUNKS:
-        raise row.fault("input_tokens", f"its prompts take over {_MOST_CHUNKS:,} steps. Check it.")
+    if (users or 1) * (sizes["input_tokens"] // replica.max_batch_tokens) > _MAX_CHUNKS:
+        raise row.fault("input_tokens", f"its prompts take over {_MAX_CHUNKS:,} steps. Check it.")
     return Benchmark(
         replica=replica,
         input_tokens=sizes["input_tokens"],

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from podwright.base.errors import InputError, quoted
 from podwright.base.files import Source
-from podwright.base.units import parse_size
+from podwright.base.units import is_between, parse_size
 from podwright.hardware.accelerator import MAX_CHIPS, Accelerator
 from podwright.hardware.build import (
     build_cluster,
@@ -198,7 +198,7 @@ def _chips(request: Request) -> int:
 
 def checked_gbps(value: float) -> float:
     least, most = NETWORK_RANGE_GBPS
-    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= most:
+    if not is_between(value, least, most):
         raise InputError(
             f"--network {quoted(value)} is out of range. Give Gbit/s a chip, from {least} to "
             f"{most:,.0f}."

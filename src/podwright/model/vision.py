@@ -14,7 +14,7 @@ MAX_RATIO = 64
 
 _BATCH_NORM = Norm(kind="layer", bias=True)
 _RESNET_IMAGE_SIDE = 224  # ImageNet's crop; the config states none
-_MOST_STAGES, _MOST_DEPTH = 5, 400
+_MAX_STAGES, _MAX_DEPTH = 5, 400
 
 
 def patch_tower(s: Settings) -> Tower:
@@ -78,7 +78,7 @@ def dinov2(s: Settings, architecture: str) -> Reading:
 
 
 def resnet(s: Settings, architecture: str) -> Reading:
-    widths, depths = _stages(s, "width", 4, MAX_WIDTH), _stages(s, "layers", 1, _MOST_DEPTH)
+    widths, depths = _stages(s, "width", 4, MAX_WIDTH), _stages(s, "layers", 1, _MAX_DEPTH)
     if len(widths) != len(depths):
         raise s.wrong("layers", f"a depth for each of the {len(widths)} {s.key('width')}")
     strides = [2 if s.flag("downsample_in_first_stage") else 1] + [2] * (len(widths) - 1)
@@ -126,9 +126,9 @@ def _reading(
 
 def _stages(s: Settings, setting: str, least: int, most: int) -> list[int]:
     sizes = s.value(setting)
-    listed = isinstance(sizes, list) and 1 <= len(sizes) <= _MOST_STAGES
+    listed = isinstance(sizes, list) and 1 <= len(sizes) <= _MAX_STAGES
     if not (listed and all(type(size) is int and least <= size <= most for size in sizes)):
-        raise s.wrong(setting, f"1 to {_MOST_STAGES} whole numbers from {least} to {most:,}")
+        raise s.wrong(setting, f"1 to {_MAX_STAGES} whole numbers from {least} to {most:,}")
     return list(sizes)
 
 

@@ -25,7 +25,7 @@ _QWEN_TOWERS = {
 _CLIP, _SIGLIP = "clip_vision_model", "siglip_vision_model"
 # Qwen takes an image at any size. By default it makes 256 tokens, as Gemma 3's does.
 _QWEN_TOKENS_A_SIDE = 16
-_MOST_EXTRA_MERGERS = 3
+_MAX_EXTRA_MERGERS = 3
 
 
 def with_vision(model: ModelSpec, config: Mapping[str, Any], origin: str) -> ModelSpec:
@@ -112,8 +112,8 @@ def _qwen(s: Settings) -> Tower:
     last = Dense(inputs=joined, outputs=s.size("output_width"), bias=True)
     # Qwen3-VL also merges some inner layers' outputs, each under a norm of the joined width.
     tapped = s.layer_numbers("deepstack_visual_indexes") or frozenset()
-    if len(tapped) > _MOST_EXTRA_MERGERS or any(n >= len(tower.blocks) for n in tapped):
-        raise s.wrong("deepstack_visual_indexes", f"up to {_MOST_EXTRA_MERGERS} of its layers")
+    if len(tapped) > _MAX_EXTRA_MERGERS or any(n >= len(tower.blocks) for n in tapped):
+        raise s.wrong("deepstack_visual_indexes", f"up to {_MAX_EXTRA_MERGERS} of its layers")
     dense = (first, last) + (replace(first, norm=tower.head.norm), last) * len(tapped)
     tower = replace(tower, head=replace(tower.head, pool=merge**2, dense=dense))
     if "window_size" not in s.defaults:

@@ -10,7 +10,7 @@ class Progress(NamedTuple):
     since_ms: int  # since the last of them
 
 
-def best_interval_s(save_s: float, mttf_s: float) -> float:
+def daly_interval_s(save_s: float, mttf_s: float) -> float:
     """Compute time between saves: Daly's (2006) refinement of Young's sqrt(2 · save · MTTF)."""
     x = save_s / (2 * mttf_s)
     if x >= 1:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, get_args
 
 from podwright.base.units import SECONDS_PER_DAY
 from podwright.hardware.slices import Shape
-from podwright.pod.checkpoints import best_interval_s, progress, unbroken_ms
+from podwright.pod.checkpoints import daly_interval_s, progress, unbroken_ms
 from podwright.pod.failures import Outage
 from podwright.pod.grid import Chips, Grid
 from podwright.pod.jobs import Job
@@ -150,5 +150,5 @@ def _interval_ms(scenario: Scenario, shape: Shape) -> int | None:
         per_day = hosts_under(scenario.pod, shape) * scenario.reliability.host_failures_per_day
         if not per_day:
             return None
-        interval_s = best_interval_s(scenario.overheads.save_s, SECONDS_PER_DAY / per_day)
+        interval_s = daly_interval_s(scenario.overheads.save_s, SECONDS_PER_DAY / per_day)
     return max(round(interval_s * 1e3), 1)

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from podwright.base.errors import InputError
 from podwright.base.table import CellError, Row, read_table
+from podwright.base.units import MAX_DAYS
 from podwright.hardware.slices import Shape
 from podwright.pod.jobs import Job
 from podwright.pod.pod import Pod
-from podwright.pod.settings import MAX_DAYS, MS_PER_HOUR
+from podwright.pod.settings import MS_PER_HOUR
 from podwright.pod.shapes import is_shape, read_slice
 
 _COLUMNS = ("arrival_h", "slice", "duration_h")
@@ -27,11 +28,7 @@ def read_jobs(pod: Pod, path: Path) -> tuple[list[Job], list[str]]:
 
 
 def _job(pod: Pod, row: Row) -> Job:
-    if row.surplus:
-        raise CellError(
-            f"row {row.number_in_file}: it has more cells than the header. "
-            "Quote cells that hold a separator."
-        )
+    row.refuse_surplus()
     for column in _COLUMNS:
         if row.text(column) is None:
             raise row.fault(column, "the cell has no value. Fill it in, or remove the row.")

@@ -1,9 +1,9 @@
 """How large a simulation may be, checked before it starts."""
 
 from podwright.base.errors import InputError
-from podwright.base.units import parse_size
+from podwright.base.units import MAX_DAYS, is_between, parse_size
 from podwright.pod.pod import Pod
-from podwright.pod.settings import MAX_DAYS, MS_PER_DAY, Reliability
+from podwright.pod.settings import MS_PER_DAY, Reliability
 
 MAX_CHIPS = 16_384
 MAX_CUBES = 256
@@ -25,7 +25,7 @@ def check_pod(pod: Pod) -> None:
 
 
 def checked_horizon_ms(days: float) -> int:
-    if isinstance(days, bool) or not isinstance(days, int | float) or not 0.01 <= days <= MAX_DAYS:
+    if not is_between(days, 0.01, MAX_DAYS):
         raise InputError(f"--days is a number from 0.01 to {MAX_DAYS:,}. Give one such as 30.")
     return round(days * MS_PER_DAY)
 

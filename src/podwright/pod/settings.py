@@ -5,11 +5,10 @@ from functools import cache
 
 from podwright.base.errors import InputError
 from podwright.base.files import packaged_toml, unversioned
-from podwright.base.units import SECONDS_PER_DAY, parse_duration_s, parse_share
+from podwright.base.units import MAX_DAYS, SECONDS_PER_DAY, parse_duration_s, parse_share
 
 MS_PER_HOUR = 3_600_000
 MS_PER_DAY = 24 * MS_PER_HOUR
-MAX_DAYS = 3650
 
 
 @dataclass(frozen=True, kw_only=True)

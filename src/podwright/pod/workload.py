@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from podwright.base.errors import InputError, one_of
-from podwright.base.units import parse_share
+from podwright.base.units import MAX_DAYS, parse_share
 from podwright.hardware.slices import Shape, Slice
 from podwright.pod.job_table import read_jobs
 from podwright.pod.jobs import SHARES, Demand, Job, draw_jobs, published_mix, published_percent
 from podwright.pod.limits import checked_horizon_ms
 from podwright.pod.pod import Pod
-from podwright.pod.settings import MAX_DAYS, MS_PER_DAY, default, duration_or
+from podwright.pod.settings import MS_PER_DAY, default, duration_or
 from podwright.pod.shapes import static_block
 
 USUAL_DAYS = 30

@@ -21,7 +21,7 @@ MOST_STAGE_CHIPS = 64
 MOST_STAGES = 32
 TOKEN_BUDGETS = (512, 2048, 8192, 32768)
 LEAST_BATCH = 16
-MOST_CHUNKS = 1024  # steps for the mean prompt, each of which is simulated
+MAX_CHUNKS = 1024  # steps for the mean prompt, each of which is simulated
 _SEARCHED_CHUNKS = 128
 _BATCH_MARGIN = 1.25  # over what the cache holds of mean requests, for times when they are short
 

@@ -201,11 +201,7 @@ def _check_complete(path: Path, row: Row, columns: tuple[str, ...]) -> None:
                 f"{path}: a quote in row {row.number_in_file} is not closed, and swallows the "
                 "rows below it. Close or remove it."
             )
-    if row.surplus:
-        raise CellError(
-            f"row {row.number_in_file}: it has more cells than the header. "
-            "Quote cells that hold a separator."
-        )
+    row.refuse_surplus()
     for column in columns:
         if column not in row.cells:
             raise row.fault(column, "it has no value. Fill it in, or remove the row.")
