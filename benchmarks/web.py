@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from statistics import median
 from typing import NamedTuple
 
-import psutil
+import psutil  # type: ignore[import-untyped]
 from playwright.sync_api import Page, sync_playwright
 from speed import PODWRIGHT, Target, print_targets
 

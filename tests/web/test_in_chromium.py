@@ -107,6 +107,17 @@ def test_changes_in_quick_succession_all_count_and_back_undoes_one(visit):
         expect(tab.get_by_role("textbox", name="Batch", exact=True)).to_have_value("64")
 
 
+def test_a_huge_question_is_stopped_when_its_visitor_moves_on(visit, server):
+    with visit(small("plan", model="kimi-k2", on="", seq_len="128k", batch="11796480")) as tab:
+        settle(tab)
+        workers = server[1].children()
+        enter(tab, "Cluster", "737280xtpu-v5p")
+        tab.wait_for_selector("text=Working it out")
+        tab.get_by_text("Pod", exact=True).click()
+        expect(tab.locator(".answer")).to_contain_text("Diameter")
+        assert psutil.wait_procs(workers, timeout=10)[0]
+
+
 def test_the_largest_upload_is_shared_by_its_address_and_downloads_open(browser, visit):  # noqa: F811
     filler = random.Random(0).randbytes(30_500).hex().encode()
     config = CONFIG[:-1] + b', "remark": "' + filler + b'"}'

@@ -39,7 +39,9 @@ def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
 
 
-@pytest.mark.parametrize("page", FORMS)
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, marks=[pytest.mark.slow] * (page == "serving")) for page in FORMS]
+)
 def test_the_command_that_is_shown_writes_the_same_table(page):
     fields = dict(pair.split("=") for pair in FULL[page].split())
     question = question_of(small(page, **fields, **PRICES.get(page, {})))
