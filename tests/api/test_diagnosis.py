@@ -53,6 +53,28 @@ def test_qwen3_32b_under_zero_2_is_cured_by_zero_3():
     )
 
 
+def trainer_file(folder, **zero):
+    sizes = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
+    content = {**dict.fromkeys(sizes, "auto"), "bf16": {"enabled": "auto"}}
+    return saved(folder, "ds.json", json.dumps(content | {"zero_optimization": zero}))
+
+
+def test_a_file_of_autos_is_answered_at_the_least_micro_batch_and_says_so(tmp_path):
+    found = diagnose(trainer_file(tmp_path, stage=2), model="qwen3-32b", on="8xh200", seq_len="1k")
+    assert "--micro-batch" in found.findings[0].text
+    assert found.estimate.fit in ("tight", "over")
+    assert found.suggestions[0].words == '"stage": 3'
+
+
+def test_a_needless_offload_is_the_first_thing_to_drop(tmp_path):
+    question = {"model": "llama-3-8b", "on": "8xa100-80gb", "seq_len": "1k"}
+    away = {key: {"device": "cpu"} for key in ("offload_optimizer", "offload_param")}
+    first = diagnose(trainer_file(tmp_path, stage=3, **away), **question).suggestions[0]
+    assert first.words == 'drop "offload_optimizer" and "offload_param"'
+    after = diagnose(trainer_file(tmp_path, stage=3), **question).estimate
+    assert first.step_time_s == pytest.approx(after.step_time_s)
+
+
 def test_fp32_is_the_first_finding_and_bf16_the_first_change(tmp_path):
     found = diagnose(saved(tmp_path, "a.sh", megatron("")), on="8xh100", measured="1s")
     assert "fp32" in found.findings[0].text

@@ -186,3 +186,24 @@ def test_lora_picks_transformers_and_survives_a_saved_plan(tmp_path):
 def test_bad_options_name_their_cause(options, message):
     with pytest.raises(podwright.InputError, match=message):
         llama(**options)
+
+
+def test_a_checkpoint_in_mxfp4_is_expanded_for_training():
+    """transformers refuses to train it, and asks for Mxfp4Config(dequantize=True)."""
+    answer = podwright.estimate("gpt-oss-20b", "1xh100", lora=8, **JOB)
+    assert answer.memory_gib["weights"] * GIB == pytest.approx(2 * answer.parameters, rel=0.01)
+    assert any("expanded to bf16" in note for note in answer.notes)
+
+
+def test_other_tools_spellings_mean_the_same():
+    theirs = {"optimizer": "paged_adamw_8bit", "base_precision": "4bit", "lora_targets": "qkv,mlp"}
+    ours = {"optimizer": "adamw-8bit", "base_precision": "nf4"}
+    ours |= {"lora_targets": "q+k+v+gate+up+down"}
+    assert llama(lora=8, offload="optimizer, activations", **theirs) == llama(
+        lora=8, offload="activations+optimizer", **ours
+    )
+
+
+def test_small_adapters_are_not_sent_to_deepspeed_for_nothing():
+    best = podwright.plan("llama-3-8b", "8xh100", seq_len=2048, batch=64, lora=16).best
+    assert best.layout.zero == 0

@@ -6,6 +6,8 @@ CASES = [
     ("1xrtx-4090", {"seq_len": 2048, "batch": 16}),
     ("1xrtx-4090", {"seq_len": 8192, "batch": 4, "lora": 16}),
     ("2xa100-40gb", {"seq_len": 4096, "batch": 8, "stack": "transformers", "host_memory": 64}),
+    ("1xrtx-4090", {"seq_len": 1024, "batch": 4, "attention": "standard", "compile": True}),
+    ("1xrtx-4090", {"seq_len": 512, "batch": 1, "lora": 256}),
 ]
 
 
@@ -40,6 +42,15 @@ def test_no_change_of_a_remedy_can_be_dropped():
     for options in joint:
         for name in options:
             assert not fits(on, job | {key: options[key] for key in options.keys() - {name}})
+
+
+def test_a_large_adapter_is_offered_a_leaner_optimizer():
+    assert {"optimizer": "adamw-8bit"} in [r["options"] for r in details(*CASES[-1])["remedies"]]
+
+
+def test_a_pinned_flag_that_is_in_the_way_is_named():
+    with pytest.raises(podwright.NoPlanError, match="with the layout flags left out"):
+        podwright.plan("llama-3-8b", "1xrtx-4090", seq_len=2048, batch=8, lora=8, micro_batch=8)
 
 
 def test_the_longest_sequence_fits_and_the_next_does_not():

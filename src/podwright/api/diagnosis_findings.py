@@ -78,6 +78,12 @@ def findings(
     if job.precision == "fp32" and training_precisions(job.cluster.chip)[0] != "fp32":
         yield Finding("precision", _in_fp32(setup, settings))
     yield from (Finding("caution", f"{text.rstrip('.')}.") for text in setup.cautions)
+    if settings["micro_batch"].origin == "assumed":
+        yield Finding(
+            "caution",
+            "The file leaves the micro-batch open, so this takes 1, which needs the least memory. "
+            "The Trainer's default is 8: give your per_device_train_batch_size as --micro-batch.",
+        )
     if hides_wide_weights(setup, job, estimate.layout):
         yield Finding(
             "caution",
@@ -133,11 +139,12 @@ def _fit(estimate: Estimate, ran: bool) -> str:
         )
     if overflow.part is None:
         return f"It does not fit its hosts. {estimate.bottleneck.partition(';')[0]} GiB."
+    if overflow.part == overflow.largest_part:
+        cause = f"its largest part, {largest}"
+    else:
+        cause = f"{_FILLING[overflow.part]}; the largest part is {largest}"
     doubt = " As it did run, see what is assumed or not modelled." * ran
-    return (
-        f"It is over: it needs {need} {where}. Memory runs out with {_FILLING[overflow.part]}; "
-        f"the largest part is {largest}.{doubt}"
-    )
+    return f"It is over: it needs {need} {where}. Memory runs out with {cause}.{doubt}"
 
 
 def _timing(

@@ -15,7 +15,7 @@ from podwright.training.job import Job
 from podwright.training.layout import Pins
 from podwright.training.remedies import Remedy, remedies
 from podwright.training.search import Priced
-from podwright.training.sizing import MOST_CHIPS, fewest_chips, longest_sequence
+from podwright.training.sizing import MOST_CHIPS, fewest_chips, least_bytes, longest_sequence
 
 
 def no_plans(evaluated: int, search_s: float) -> dict[str, object]:
@@ -33,8 +33,12 @@ def nothing_fits(
     # More ranks on one machine bring it no more memory.
     chips = None if profile.machine else fewest_chips(job, pins, profile, margin)
     cause = _cause(job, smallest, len(priced.layouts), margin)
+    if pins and least_bytes(job, {}, profile) <= job.capacity_bytes * (1 - margin):
+        cause += " It would fit with the layout flags left out."
     more = _more_chips(job, chips, pinned=bool(pins), local=bool(profile.machine))
     lines = [cause, *_remedy_lines(changes, fastest_s)]
+    if not job.host_memory_gib and any(change.host_memory_gib >= 0.5 for change in changes):
+        lines.append("Give --host-memory to see what fits with the RAM that you have.")
     if longest:
         lines.append(f"The longest sequence that fits as it is has {longest:,} tokens.")
     elif not fixed_length(job.model):

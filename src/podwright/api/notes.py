@@ -95,6 +95,11 @@ def _lora_notes(job: Job) -> Iterator[str]:
     for joined in joined_projections(job.model):
         if len(set(map(job.lora.adapts, joined))) > 1:
             yield f"{family} holds {', '.join(joined)} as one module, with one adapter."
+    if job.model.quantization and not job.lora.base_precision:
+        yield (
+            f"Few tools train through {job.model.quantization.weights} weights, so here they are "
+            f"expanded to {job.wide_precision}. --base-precision nf4 keeps them small."
+        )
     if job.experts and family in PLAIN_EXPERTS:
         yield f"PEFT finds no modules in {family}'s routed experts, so they get no adapters."
     if job.experts and job.lora.is_quantized and job.stack.plain_loop and job.stack.grouped_experts:

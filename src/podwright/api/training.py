@@ -1,7 +1,7 @@
 """`plan` and `estimate`."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -21,7 +21,16 @@ from podwright.model.load import load_model
 from podwright.model.spec import ModelSpec
 from podwright.profile.profile import Calibration, Profile, load_profile, profile_with
 from podwright.training.job import Job
-from podwright.training.options import Options, given, job_from, pins_from, tokens_from
+from podwright.training.launch_rules import job_faults
+from podwright.training.layout import DEGREES
+from podwright.training.options import (
+    FINETUNING_STACK,
+    Options,
+    given,
+    job_from,
+    pins_from,
+    tokens_from,
+)
 from podwright.training.search import Priced, complete, price_space, shortlist
 from podwright.training.space import NoLayoutError
 
@@ -69,7 +78,7 @@ def plan(
     pins, tokens, constants = pins_from(options), tokens_from(options), load_profile(profile)
     spec = load_model(model)
     cluster, constants = setting_for(on, options, constants.calibration)
-    job = job_on(spec, cluster, options, constants)
+    job, notes = _job_to_plan(spec, cluster, options, constants)
 
     start_s = time.perf_counter()
     try:
@@ -89,8 +98,9 @@ def plan(
         raise nothing_fits(priced, pins, constants, margin, time.perf_counter() - start_s)
     rows = priced.layouts.take(np.array(shortlist(priced, fitting, count)))
     search_s = time.perf_counter() - start_s
+    plans = estimates(priced.pricer, rows, tokens, constants)
     return Search(
-        plans=tuple(estimates(priced.pricer, rows, tokens, constants)),
+        plans=tuple(replace(each, notes=(*notes, *each.notes)) for each in plans),
         layouts_evaluated=len(priced.layouts),
         layouts_fitting=len(fitting),
         search_s=search_s,
@@ -143,6 +153,20 @@ def setting_for(on: Source, options: Options, site: Calibration | None) -> tuple
         ranks = local_ranks(str(on))
         return setting_on(local_machine(site), site, ranks, node, network)
     return load_cluster(on, chips_per_node=node, network_gbps=network), profile_with(site)
+
+
+def _job_to_plan(
+    model: ModelSpec, cluster: Cluster, options: Options, profile: Profile
+) -> tuple[Job, list[str]]:
+    """Unless a stack is named, what the default one lacks is planned for the fine-tuning one."""
+    job = job_on(model, cluster, options, profile)
+    faults, pins = "; nor ".join(job_faults(job)), pins_from(options)
+    splits_model = any(pins.get(degree, 1) != 1 for degree in DEGREES)
+    if faults and "stack" not in options and cluster.chip.kind == "gpu" and not splits_model:
+        other = job_on(model, cluster, options | {"stack": FINETUNING_STACK}, profile)
+        if not any(job_faults(other)):
+            return other, [f"This is for --stack {FINETUNING_STACK}: {job.stack} lacks {faults}."]
+    return job, []
 
 
 def _saved_setting(saved: SavedPlan, site: Calibration | None) -> tuple[Cluster, Profile]:

@@ -47,6 +47,11 @@ _ALIASES = {
     "value": "v",
     "output": "o",
     "out": "o",
+    "qkv": "q+k+v",
+    "attention": "q+k+v+o",
+    "attn": "q+k+v+o",
+    "gate-up": "gate+up",
+    "mlp": "gate+up+down",
 }
 
 
@@ -78,8 +83,15 @@ def parse_targets(text: str) -> tuple[Target, ...]:
         raise InputError("--lora-targets is empty. Give all, or names like q+v.")
     known: tuple[Target, ...] = get_args(Target)
     plain = (word.removesuffix("_proj").replace("_", "-") for word in words)
-    named = {one_of("LoRA target", _ALIASES.get(word, word), known) for word in plain}
+    meant = "+".join(_ALIASES.get(word, word) for word in plain).split("+")
+    named = {one_of("LoRA target", word, known) for word in meant}
     return ("all",) if "all" in named else tuple(name for name in known if name in named)
+
+
+def stored_base(model: ModelSpec) -> BasePrecision | None:
+    """The format of a checkpoint that is adapted as it is. FP8 and MXFP4 are usually expanded."""
+    stored = model.quantization.weights if model.quantization else None
+    return stored if stored in ("int4", "int8") else None
 
 
 def joined_projections(model: ModelSpec) -> tuple[tuple[Projection, ...], ...]:

@@ -34,8 +34,9 @@ def diagnosis_report(diagnosis: Diagnosis) -> Group:
     )
     run = f"{diagnosis.framework} · {estimate.model}, {count(estimate.parameters)} parameters"
     found = [(f"Finding {n}", finding.text) for n, finding in enumerate(diagnosis.findings, 1)]
+    defaults = ", ".join(_defaults(diagnosis))
     sections = {
-        "Defaults": [", ".join(_defaults(diagnosis))],
+        "Defaults": [defaults] if defaults else [],
         "Not modelled": diagnosis.unmodelled,
         "Beware": estimate.warnings,
         "Notes": diagnosis.notes,

@@ -9,15 +9,14 @@ from podwright.base.units import GIB
 from podwright.profile.profile import Profile
 from podwright.profile.stack import stack_of_year
 from podwright.training.breakdown import Breakdown
+from podwright.training.changes import NOTABLE_GAIN, less_offload
 from podwright.training.job import MAX_BATCH, Job, training_precisions
 from podwright.training.launch_rules import job_faults
 from podwright.training.layout import DEGREES, Layout, Pins
 from podwright.training.search import complete
 from podwright.training.space import launch_faults
 
-# A loss or a gain below these shares of the step is not worth a change of plan.
-_NOTABLE_LOSS = 0.08
-_NOTABLE_GAIN = 0.03
+_NOTABLE_LOSS = 0.08  # a smaller share of the step is not worth a change of plan
 _CAUSES = {
     "elementwise": "Element-wise work",
     "tensor_parallel": "Exposed tensor-parallel traffic",
@@ -77,7 +76,7 @@ def bottleneck(job: Job, layout: Layout, parts: Breakdown, profile: Profile) -> 
         if set(job_faults(cure.job)) <= set(job_faults(job))
     }
     best = max(gains, key=lambda words: gains[words], default=None)
-    if best and gains[best] >= _NOTABLE_GAIN:
+    if best and gains[best] >= NOTABLE_GAIN:
         return f"{cause} {share:.0%} of the step; {best} would train {gains[best]:.0%} faster."
     return f"{cause} {share:.0%} of the step; {_OTHERWISE.get(loss, 'faster chips')} would help."
 
@@ -117,6 +116,9 @@ def _cures(loss: str, job: Job, layout: Layout) -> Iterator[Cure]:
     if loss.endswith(("_parallel", "_transfers")) and cluster.scale_out_gbps:
         faster = replace(cluster, scale_out_gbps=2 * cluster.scale_out_gbps)
         yield Cure("a network twice as fast", replace(job, cluster=faster), pins)
+    if loss in ("offload", "optimizer", "data_parallel"):
+        for change in less_offload(job):
+            yield Cure(f"--offload {change.options['offload']}", change.job, pins)
     each_step = ("data_parallel", "pipeline_bubble", "optimizer", "overhead", "offload")
     if loss in each_step and 2 * job.batch <= MAX_BATCH:
         yield Cure("twice the batch", replace(job, batch=2 * job.batch), pins)

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from podwright.model.adapters import Lora
+from podwright.model.adapters import Lora, stored_base
 from podwright.profile.stack import Optimizer
 from podwright.training.job import Job, Offload
 from podwright.training.optimizers import MOMENT_BYTES
 
 KNOBS = ("loss", "optimizer", "offload", "lora")
+NOTABLE_GAIN = 0.03  # a smaller one is not worth a change of plan
 _USUAL_RANK = 16
 _LEANER: dict[Optimizer, str] = {
     "adamw-8bit": "the optimizer's state is rounded to 8 bits",
@@ -31,11 +32,12 @@ def memory_savers(job: Job) -> Iterator[Change]:
         yield Change("loss", {"loss": "chunked"}, chunked, None)
     yield from _leaner_optimizers(job)
     yield from _offloads(job)
+    lora = job.lora or Lora(rank=_USUAL_RANK, base_precision=stored_base(job.model))
     if job.lora is None:
-        lora = replace(job, lora=Lora(rank=_USUAL_RANK))
-        yield Change("lora", {"lora": _USUAL_RANK}, lora, "only adapters are trained")
-    if job.lora is None or not job.lora.is_quantized:
-        narrow = replace(job.lora or Lora(rank=_USUAL_RANK), base_precision="nf4")
+        adapted = replace(job, lora=lora)
+        yield Change("lora", {"lora": lora.rank}, adapted, "only adapters are trained")
+    if lora.base_precision not in ("nf4", "fp4", "int4"):
+        narrow = replace(lora, base_precision="nf4")
         options = {"lora": narrow.rank} if job.lora is None else {}
         learning = "only adapters are trained, on" if job.lora is None else "the base has"
         yield Change(
@@ -46,9 +48,16 @@ def memory_savers(job: Job) -> Iterator[Change]:
         )
 
 
+def less_offload(job: Job) -> Iterator[Change]:
+    """Recipes are often copied with an offload that the chips have no need of."""
+    dropped = ({"activations"}, {"parameters"}, {"optimizer", "parameters"})
+    for parts in dict.fromkeys(tuple(sorted({*job.offload} - gone)) for gone in dropped):
+        if parts != job.offload:
+            options = {"offload": "+".join(parts) or "none"}
+            yield Change("offload", options, replace(job, offload=parts), None)
+
+
 def _leaner_optimizers(job: Job) -> Iterator[Change]:
-    if job.lora:  # the adapters' state is too small to matter
-        return
     for optimizer, learning in _LEANER.items():
         if MOMENT_BYTES[optimizer] < MOMENT_BYTES[job.optimizer]:
             leaner = replace(job, optimizer=optimizer)

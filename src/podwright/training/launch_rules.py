@@ -182,7 +182,7 @@ def _engine_faults(job: Job) -> Iterator[str]:
     if job.experts and not set(lora.targets) <= {"q", "k", "v", "o"}:
         yield "adapters on experts (give --lora-targets q+k+v+o)"
     if not lora.is_quantized and lora.base_precision not in (None, job.precision):
-        yield f"a base in {lora.base_precision} under {job.precision} arithmetic"
+        yield f"--base-precision {lora.base_precision} under {job.precision} (leave it out)"
 
 
 def _engine_launchability(flag: str, job: Job, rows: Layouts) -> Iterator[Rule]:

@@ -1,5 +1,6 @@
 """The options that training questions share, and the job and pins that they mean."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypedDict, cast, get_args
@@ -9,7 +10,14 @@ from podwright.base.options import Size
 from podwright.base.units import parse_memory_gib, parse_size
 from podwright.hardware.accelerator import MAX_CHIPS, Accelerator
 from podwright.hardware.cluster import Cluster
-from podwright.model.adapters import MAX_RANK, QUANTIZED_BITS, BasePrecision, Lora, parse_targets
+from podwright.model.adapters import (
+    MAX_RANK,
+    QUANTIZED_BITS,
+    BasePrecision,
+    Lora,
+    parse_targets,
+    stored_base,
+)
 from podwright.model.counts import trainable_parameters
 from podwright.model.inputs import seq_len_for, with_inputs
 from podwright.model.spec import ModelSpec
@@ -25,6 +33,13 @@ from podwright.training.job import (
 from podwright.training.layout import DEGREES, RECOMPUTES, SCHEDULES
 
 MAX_TOKENS = 10**18
+FINETUNING_STACK = "transformers"
+# As Hugging Face's tools spell them. Their adamw_torch is as wide as the weights that were loaded.
+_OPTIMIZERS = {
+    **dict.fromkeys(("adamw_bnb_8bit", "paged_adamw_8bit"), "adamw-8bit"),
+    "paged_adamw_32bit": "adamw",
+}
+_BASES = {"4bit": "nf4", "8bit": "int8", "gptq": "int4", "awq": "int4"}
 
 
 class Options(TypedDict, total=False):
@@ -81,7 +96,8 @@ def job_from(model: ModelSpec, cluster: Cluster, options: Options) -> Job:
     seq_len = seq_len_for(model, options.get("seq_len"))
     stack = find_stack(str(options.get("stack", default_stack(cluster, lora="lora" in options))))
     precision = options.get("precision", _default_precision(stack, cluster.chip))
-    offload = set(str(options.get("offload", "none")).strip().lower().split("+")) - {"none"}
+    offload = set(re.split(r" *[+,] *", _word(options.get("offload", "none")))) - {"none"}
+    optimizer = _word(options.get("optimizer", "adamw"))
     return Job(
         model=model,
         cluster=cluster,
@@ -90,7 +106,7 @@ def job_from(model: ModelSpec, cluster: Cluster, options: Options) -> Job:
         precision=one_of("precision", precision, get_args(TrainingPrecision)),
         offload=tuple(sorted({one_of("offload", part, get_args(Offload)) for part in offload})),
         stack=with_overrides(as_run_on(stack, cluster.chip), options),
-        optimizer=one_of("optimizer", options.get("optimizer", "adamw"), get_args(Optimizer)),
+        optimizer=one_of("optimizer", _OPTIMIZERS.get(optimizer, optimizer), get_args(Optimizer)),
         lora=_lora(model, options),
         host_memory_gib=_host_memory_gib(options),
     )
@@ -106,7 +122,7 @@ def shaped_by(model: ModelSpec, options: Options) -> ModelSpec:
 
 
 def default_stack(cluster: Cluster, *, lora: bool = False) -> str:
-    return "maxtext" if cluster.chip.kind == "tpu" else "transformers" if lora else "megatron"
+    return "maxtext" if cluster.chip.kind == "tpu" else FINETUNING_STACK if lora else "megatron"
 
 
 def as_run_on(stack: Stack, chip: Accelerator) -> Stack:
@@ -163,7 +179,8 @@ def tokens_from(options: Options) -> int | None:
 def _lora(model: ModelSpec, options: Options) -> Lora | None:
     base = None
     if "base_precision" in options:
-        base = one_of("base precision", options["base_precision"], get_args(BasePrecision))
+        word = _word(options["base_precision"])
+        base = one_of("base precision", _BASES.get(word, word), get_args(BasePrecision))
     targets = parse_targets(str(options.get("lora_targets", "all")))
     if "lora" not in options:
         if base in QUANTIZED_BITS:
@@ -177,8 +194,7 @@ def _lora(model: ModelSpec, options: Options) -> Lora | None:
             )
         return None
     rank = parse_size(str(options["lora"]), "The LoRA rank (--lora)", most=MAX_RANK)
-    stored = model.quantization.weights if model.quantization else None
-    lora = Lora(rank=rank, targets=targets, base_precision=base or stored)
+    lora = Lora(rank=rank, targets=targets, base_precision=base or stored_base(model))
     if not trainable_parameters(model, lora):
         raise InputError(
             f"{model.name} has no {' or '.join(targets)} matrix. Give --lora-targets all."
@@ -214,6 +230,10 @@ def _batch(options: Options, seq_len: int) -> int:
             f"sequences of {seq_len:,}. Give --batch {nearest}."
         )
     return sequences
+
+
+def _word(value: object) -> str:
+    return str(value).strip().lower()
 
 
 def _switch(flag: str, value: object) -> bool:

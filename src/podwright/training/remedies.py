@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from podwright.base.units import GIB
 from podwright.profile.profile import Profile
-from podwright.profile.stack import find_stack
+from podwright.profile.stack import find_stack, stack_of_year
 from podwright.training.breakdown import break_down
 from podwright.training.changes import KNOBS, Change, memory_savers
 from podwright.training.job import Job
 from podwright.training.launch_rules import job_faults
 from podwright.training.layout import Pins
+from podwright.training.options import FINETUNING_STACK
 from podwright.training.search import price_space
 from podwright.training.sizing import least_bytes
 
 _MOST_SHOWN = 3  # of those that change what is learned, and of those that do not
-_VERSATILE_STACK = "transformers"  # it launches every change
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,8 +61,8 @@ def _extended(trial: _Trial) -> Iterator[_Trial]:
     turned = max(map(KNOBS.index, trial.harshness), default=-1)
     savers = list(memory_savers(trial.job))
     for knob in KNOBS[turned + 1 :]:
-        if knob == "lora" and "optimizer" in trial.harshness:
-            continue  # the adapters' state is too small to matter
+        if knob == "lora" and "optimizer" in trial.harshness and not trial.job.lora:
+            continue  # the state of adapters of the usual rank is too small to matter
         for harshness, change in enumerate(saver for saver in savers if saver.knob == knob):
             yield _Trial(change.job, (*trial.changes, change), trial.harshness | {knob: harshness})
 
@@ -77,8 +77,15 @@ def _launchable(job: Job) -> Job | None:
         return job
     if job.cluster.chip.kind != "gpu":
         return None
-    stack = replace(find_stack(_VERSATILE_STACK), chunks_loss=job.stack.chunks_loss)
-    moved = replace(job, stack=stack)
+    stack, own = job.stack, stack_of_year(job.stack.name, job.stack.year)
+    # The flags that override a stack stay on the command line.
+    flags = {
+        name: getattr(stack, name)
+        for name in ("attention", "compile", "overlaps")
+        if getattr(stack, name) != getattr(own, name)
+    }
+    usual = replace(find_stack(FINETUNING_STACK), chunks_loss=stack.chunks_loss, **flags)
+    moved = replace(job, stack=usual)
     return None if any(job_faults(moved)) else moved
 
 

@@ -88,14 +88,14 @@ def launchable(job: Job, pins: Pins, profile: Profile) -> tuple[Pricer, Layouts]
         return pricer, layouts.take(np.array([priced.smallest()]))
     step_s = priced.step_s[fitting]
     near = layouts.take(fitting[step_s <= step_s[0] * (1 + UNASKED_GAIN)])
-    simplest = np.argmin(_moving_parts(near, job.depth) + (near.zero > 0))
+    simplest = np.argmin(_moving_parts(near, job) + (near.zero > 0))
     return pricer, near.take(np.array([simplest]))
 
 
 def shortlist(priced: Priced, fitting: Ints, count: int) -> list[int]:
     """The best row, then the best of each really different kind of layout, fastest first."""
     rows = priced.layouts.take(fitting)
-    step_s, moving_parts = priced.step_s[fitting], _moving_parts(rows, priced.pricer.job.depth)
+    step_s, moving_parts = priced.step_s[fitting], _moving_parts(rows, priced.pricer.job)
 
     def simplest_of_fastest(members: Ints) -> int:
         near = members[step_s[members] <= step_s[members[0]] * (1 + NEAR_TIE)]
@@ -108,12 +108,12 @@ def shortlist(priced: Priced, fitting: Ints, count: int) -> list[int]:
     return [int(fitting[row]) for row in chosen]
 
 
-def _moving_parts(rows: Layouts, depth: int) -> Ints:
+def _moving_parts(rows: Layouts, job: Job) -> Ints:
     """How many mechanisms someone has to set up, watch and debug."""
     in_use = (
         *(getattr(rows, degree) > 1 for degree in DEGREES),
-        depth % (rows.pp * rows.vpp) > 0,
-        rows.zero > 1,
+        job.depth % (rows.pp * rows.vpp) > 0,
+        rows.zero > (0 if job.stack.deepspeed_zero else 1),  # DeepSpeed is one more library
         (rows.zero > 0) & (rows.fsdp_group < rows.dp * rows.cp),
         rows.recompute != RECOMPUTES.index("none"),
         rows.runs("zero-bubble") | rows.runs("dualpipe"),

@@ -30,8 +30,10 @@ def fewest_chips(job: Job, pins: Pins, profile: Profile, margin: float) -> int |
     room_bytes = job.capacity_bytes * (1 - margin)
     state_bytes = least_state_bytes(job)
     counts = takewhile(lambda chips: chips <= MOST_CHIPS, buildable_counts(job.cluster))
+    # dp divides the batch, cp the sequence and tp the heads. Any other factor must go to pp.
+    shared, stages = job.batch * job.common_length * (common_heads(job.model) or 1), job.depth + 2
     possible = [
-        chips for chips in counts if chips * room_bytes >= state_bytes and _divides(job, chips)
+        n for n in counts if n * room_bytes >= state_bytes and n // gcd(n, shared) <= stages
     ]
 
     def first_that_fits(tries: Iterable[int]) -> int | None:
@@ -70,12 +72,6 @@ def least_bytes(job: Job, pins: Pins, profile: Profile) -> float:
     except InputError:
         return float("inf")
     return float(pricer_for(job, profile, placement).prices(layouts).peak_bytes.min())
-
-
-def _divides(job: Job, chips: int) -> bool:
-    """dp divides the batch, cp the sequence and tp the heads. Any other factor must go to pp."""
-    heads = common_heads(job.model) or 1
-    return chips // gcd(chips, job.batch * job.common_length * heads) <= job.depth + 2
 
 
 def _leanest(job: Job) -> dict[str, int | str]:

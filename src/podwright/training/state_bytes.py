@@ -96,15 +96,11 @@ def _passing_bytes(job: Job, rows: Layouts, weights: Weights) -> tuple[Floats, F
         gradient_bytes(job, rows),
         is_wrapped(job, rows),
     )
-    away = "parameters" in job.offload or job.steps_on_host
-    split, frozen_bytes = np.sum(
-        [
-            np.stack([part.elements, part.frozen_bytes * zero_3])
-            * ((part.shards > 1) | away | wrapped)
-            for part in weights.parts
-        ],
-        axis=0,
-    )
+    split, frozen_bytes = np.zeros((2, *weights.narrow.shape))
+    for part in weights.parts:
+        apart = (part.shards > 1) | wrapped | ("parameters" in job.offload)
+        split += part.elements * (apart | job.steps_on_host)
+        frozen_bytes += part.frozen_bytes * (apart & zero_3)
 
     def largest(elements: Floats) -> Floats:
         """PyTorch gathers a block at a time, and XLA a matrix."""

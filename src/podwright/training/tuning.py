@@ -8,21 +8,20 @@ import numpy as np
 
 from podwright.base.errors import InputError
 from podwright.profile.profile import Profile
-from podwright.profile.stack import Fusion, Overlap, Stack, stack_of_year
+from podwright.profile.stack import Fusion, Overlap, Stack, find_stack, stack_of_year
 from podwright.training.breakdown import Breakdown, break_down
-from podwright.training.changes import Change, memory_savers
+from podwright.training.changes import NOTABLE_GAIN, Change, less_offload, memory_savers
 from podwright.training.job import Job, training_precisions
 from podwright.training.layout import Layout, Layouts
+from podwright.training.options import FINETUNING_STACK
 from podwright.training.pricing import Pricer, pricer_for
 from podwright.training.search import UNASKED_MARGIN
 from podwright.training.space import enumerate_layouts, launch_faults
 
-_NOTABLE_GAIN = 0.03
 _NOTABLE_SAVING = 0.05
 _MOST_CURES = 3
 _MOST_CURES_THAT_CHANGE_LEARNING = 2
 _MOST_SPEEDUPS = 5
-_EAGER_LOGIT_BYTES = 12  # going back, an eager loss holds three fp32 copies
 # What a stack does in its best-known runs, and a launch file may leave off.
 _OVERLAPS: dict[str, Overlap] = {"dp_overlap": "dp", "pp_overlap": "pp", "ep_overlap": "ep"}
 _FUSIONS: dict[str, Fusion] = {
@@ -74,7 +73,8 @@ def switched(stack: Stack, name: str, on: bool) -> Stack:
         case "compiled_loss" if on:
             return stack
         case "compiled_loss":
-            return replace(switched(stack, "fused_loss", False), logit_bytes=_EAGER_LOGIT_BYTES)
+            eager_bytes = find_stack(FINETUNING_STACK).logit_bytes
+            return replace(switched(stack, "fused_loss", False), logit_bytes=eager_bytes)
         case "narrow_gradients":
             return replace(stack, gradient_bytes=2 if on else 4, reduce_bytes=2 if on else 4)
     return replace(stack, deepspeed_zero=not on)
@@ -85,8 +85,9 @@ def tweaks(pricer: Pricer, row: Layouts, profile: Profile, more: Iterable[Change
     job, layout, placements = pricer.job, row.row(0), pricer.fabric.placements
     faults = set(launch_faults(job, row))
     changes = [Change(knob, {}, job, None) for knob in _FOLLOWERS]
+    changes += [*_software(job, layout), *memory_savers(job), *less_offload(job), *more]
     found = []
-    for change in (*changes, *_software(job, layout), *memory_savers(job), *more):
+    for change in changes:
         free = {change.knob, *_FOLLOWERS.get(change.knob, ())}
         free |= {"sequence_parallel"} if change.knob == "tp" and layout.tp == 1 else set()
         pins = {flag: value for flag, value in layout.pins().items() if flag not in free}
@@ -136,7 +137,7 @@ def speedups(found: list[Tweak], job: Job, now: Breakdown) -> list[Tweak]:
         for tweak in found
         if tweak.change.knob not in ("lora", "optimizer")
         and tweak.parts.peak_bytes <= room_bytes
-        and tweak.parts.step_s * (1 + _NOTABLE_GAIN) <= now.step_s
+        and tweak.parts.step_s * (1 + NOTABLE_GAIN) <= now.step_s
     ]
     return one_a_knob(sorted(faster, key=lambda tweak: tweak.parts.step_s))[:_MOST_SPEEDUPS]
 

@@ -41,10 +41,13 @@ def test_any_two_sizes_give_the_third_as_in_deepspeed(tmp_path, sizes, flags, wa
 
 def test_auto_sizes_are_asked_for_or_marked_as_assumed(tmp_path):
     path = deepspeed(tmp_path, **dict.fromkeys((BATCH, MICRO, STEPS), "auto"))
-    with pytest.raises(InputError, match=r"--model .*--seq-len .*--micro-batch \(.*\"auto\""):
+    with pytest.raises(InputError, match=r"--model .*--seq-len "):
         settings_of(path)
-    settings = settings_of(path, micro_batch=1, **JOB)
-    assert {settings[name].origin for name in ("accumulation", "precision")} == {"assumed"}
+    settings = settings_of(path, **JOB)
+    open_ones = ("micro_batch", "accumulation", "precision")
+    assert {settings[name].origin for name in open_ones} == {"assumed"}
+    with pytest.raises(InputError, match=r"--micro-batch \(.*\"auto\""):
+        settings_of(path, batch=64, measured=2.0, **JOB)
     with pytest.raises(InputError, match="--batch"):
         settings_of(path, micro_batch=1, measured=2.0, **JOB)
 

@@ -37,6 +37,10 @@ def settled(setup: Setup, flags: Mapping[str, Any], chips: int, origin: str) -> 
         stated = old and old.origin == "file" and old.words
         found[name] = Setting(name, value, "flag", f"in place of {stated}" if stated else "")
     _drop_overruled(setup, found, flags)
+    size = found.get("micro_batch")
+    if setup.derives_micro_batch and size and size.origin == "unknown" and "measured" not in flags:
+        # A run that overflows at the least size overflows at any.
+        found["micro_batch"] = Setting("micro_batch", 1, "assumed", size.words)
     _ask_for_unknown(found, flags, origin)
     for name, value in _UNSAID.items():
         found.setdefault(name, Setting(name, value, "derived"))

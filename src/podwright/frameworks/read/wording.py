@@ -57,10 +57,8 @@ def _edits(
     new = tweak.row.row(0)
     for name, value in options_changed(tweak, old).items():
         if name == "offload":
-            yield (
-                name,
-                "+".join(part for part in tweak.change.job.offload if part not in job.offload),
-            )
+            before, after = set(job.offload), set(tweak.change.job.offload)
+            yield name if after > before else "no_offload", "+".join(sorted(before ^ after))
         else:
             yield ("replicas", _replicas(new)) if name == "fsdp_group" else (name, value)
     if new.pp != old.pp and new.vpp == old.vpp > 1:
