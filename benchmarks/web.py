@@ -28,8 +28,8 @@ CHANGES = {
     "topology": ("Slice", "4x4x4 4x8x8:twisted 8x8x8 8x8x16:twisted 16x16x16"),
     "goodput": ("Slice", "64 256 512 2048 3072"),
 }
-# Shown but not judged: here the search alone takes most of the time allowed, or more.
-HEAVIER = {
+# Questions that no page opens with, which are shown but not judged.
+OTHERS = {
     "serving&model=llama-3-70b": CHANGES["serving"],
     "plan&on=8xh100": ("Sequence length", "1k 2k 4k 16k 32k"),  # nothing fits
 }
@@ -84,7 +84,7 @@ def measure(address: str, server: psutil.Process, chromium: str) -> dict[str, li
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
         tab, found = browser.new_page(viewport={"width": 1280, "height": 900}), {}
-        for page, change in (CHANGES | HEAVIER).items():
+        for page, change in (CHANGES | OTHERS).items():
             tab.goto(f"{address}/?page={page}")
             found[page] = list(timings(tab, server, *change))
         return found
