@@ -21,6 +21,8 @@ SLOW_PAGES = (
     "serving",
     "serving-accuracy",
     "from-2017",
+    "reports",
+    "fine-tuning",
 )
 
 
@@ -39,6 +41,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     "page",
     [
         *("planning", "calibration", "method", "tpu-pod", "recommenders", "roofline", "systolic"),
+        *("diagnose", "export"),
         *(pytest.param(page, marks=pytest.mark.slow) for page in SLOW_PAGES),
     ],
 )
@@ -48,6 +51,17 @@ def test_commands_succeed(page):
     for line in lines:
         result = CliRunner().invoke(app, shlex.split(line)[1:])
         assert result.exit_code == 0, (line, result.output)
+
+
+def test_the_readme_shows_what_its_command_prints():
+    command = blocks("README.md", "sh")[0].splitlines()[1].rpartition("bin/podwright ")[2]
+    screen = " ".join(CliRunner().invoke(app, shlex.split(command)).stdout.split())
+    assert " ".join(blocks("README.md", "text")[0].split()) in screen
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
 
 
 def test_the_python_example_saves_a_plan():
