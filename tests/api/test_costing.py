@@ -2,8 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from podwright.api.costing import api_bill, api_prices_for, bill, costing_for, unlike
+from podwright.api.costing import api_prices_for, costing_for
 from podwright.base.errors import InputError
+from podwright.economics.bill import bill
+from podwright.economics.quotes import unlike
+from podwright.economics.token_prices import api_bill
 from podwright.hardware.catalog import find_chip
 from podwright.model.load import load_model
 

@@ -1,6 +1,7 @@
 import pytest
 
-from podwright.api.costing import bill, costing_for
+from podwright.api.costing import costing_for
+from podwright.economics.bill import bill
 from podwright.economics.ownership import yearly_payment
 from podwright.hardware.catalog import find_chip
 

@@ -1,10 +1,4 @@
-"""The one door from a command's options to prices and power.
-
-    (costing,) = costing_for([chip], options)
-    bill(costing, chips, hours), footprint(costing, chips, hours, busy)
-
-What it returns lives in `podwright.economics`, where lower floors can import it too.
-"""
+"""From a command's options to a `Costing`, which `economics` turns into bills and footprints."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -18,9 +12,7 @@ from podwright.base.errors import InputError, quoted, unknown
 from podwright.base.options import flag
 from podwright.base.units import parse_usd
 from podwright.base.words import folded
-from podwright.economics.bill import Bill, bill
 from podwright.economics.costing import Costing, costing_of
-from podwright.economics.footprint import Footprint, footprint
 from podwright.economics.offers import FROM_A_FLAG, Offer, Terms, read_terms
 from podwright.economics.power import draw_of
 from podwright.economics.price_table import (
@@ -30,29 +22,13 @@ from podwright.economics.price_table import (
     packaged_offers,
     read_prices,
 )
-from podwright.economics.quotes import Quote, find_provider, unlike
-from podwright.economics.token_prices import ApiBill, ApiPrices, api_bill, api_offers
+from podwright.economics.quotes import find_provider
+from podwright.economics.token_prices import ApiPrices, api_offers
 from podwright.hardware.accelerator import Accelerator
 from podwright.model.load import load_model
 from podwright.model.spec import ModelSpec
 
-__all__ = [
-    "ApiBill",
-    "ApiPrices",
-    "Bill",
-    "CostOptions",
-    "Costing",
-    "Footprint",
-    "Quote",
-    "api_bill",
-    "api_prices_for",
-    "bill",
-    "costing_for",
-    "footprint",
-    "for_other_terms",
-    "split_cost_options",
-    "unlike",
-]
+__all__ = ["Costing"]
 
 _OF_A_PURCHASE = ("buy_price", "lifetime", "cost_of_capital", "upkeep")
 _OF_OWNING = (*_OF_A_PURCHASE, "kwh_price", "facility_price", "utilization")

@@ -14,7 +14,7 @@ from podwright.economics.token_prices import ApiOffer, ApiPrices
 from podwright.model.spec import ModelSpec
 from podwright.serving.lengths import lengths_of
 
-__all__ = ["Hosting", "read_api_prices", "read_busy_hours", "where_to_run"]
+__all__ = ["Hosting"]
 
 _MAX_USD_PER_MILLION_TOKENS = 10_000
 

@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-from podwright.api.costing import CostOptions, split_cost_options
+from podwright.api.cost_options import CostOptions
+from podwright.api.costing import split_cost_options
 from podwright.api.scaling_answer import ScaleBudget, budget_answer, size_options
 from podwright.api.scaling_hardware import spend
 from podwright.api.scaling_rental import LEAST_S, rental_for

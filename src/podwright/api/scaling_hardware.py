@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from podwright.api.best_plan import best_plan, warnings_of
-from podwright.api.costing import bill
 from podwright.api.estimate import Estimate
 from podwright.api.scaling_answer import BudgetRun, ScaleBudget, budget_answer, size_options
 from podwright.api.scaling_rental import Rental
@@ -20,6 +19,7 @@ from podwright.campaign.scaling.optimum import Aim, best_size
 from podwright.campaign.scaling.search import Choice, choose
 from podwright.campaign.scaling.shapes import Shape, shape_near
 from podwright.campaign.scaling.sizing import best_batch_tokens, usual_batch
+from podwright.economics.bill import bill
 from podwright.profile.profile import Profile
 from podwright.training.job import Job
 from podwright.training.options import Options, job_from

@@ -5,11 +5,13 @@ import os
 from dataclasses import dataclass
 
 from podwright.api.bare_chip import is_bare, smallest
-from podwright.api.costing import Costing, CostOptions, costing_for, for_other_terms
+from podwright.api.cost_options import CostOptions
+from podwright.api.costing import costing_for, for_other_terms
 from podwright.base.errors import InputError
 from podwright.base.files import Source
 from podwright.base.units import MAX_DAYS, SECONDS_PER_DAY, SECONDS_PER_HOUR
 from podwright.campaign.scaling.sizing import round_counts
+from podwright.economics.costing import Costing
 from podwright.hardware.cluster import Cluster
 from podwright.hardware.load import is_local, load_cluster
 from podwright.training.options import Options

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Unpack
 
-from podwright.api.costing import Costing, costing_for, split_cost_options, unlike
+from podwright.api.costing import costing_for, split_cost_options
 from podwright.api.hosting import read_api_prices, read_busy_hours
 from podwright.api.serving_extras import frontier_on, hosting_for, notes_on
 from podwright.api.serving_fleet import FleetOption, fleet_option
@@ -17,6 +17,8 @@ from podwright.api.serving_traffic import Demand, lengths_from, within, within_c
 from podwright.api.serving_unmet import Unmet, unmet_on
 from podwright.base.errors import NoPlanError
 from podwright.base.files import Source
+from podwright.economics.costing import Costing
+from podwright.economics.quotes import unlike
 from podwright.model.counts import active_parameters, parameters
 from podwright.model.inputs import kind_of
 from podwright.serving.fit import cures, layout_flags, smaller_layout, usual_layout

@@ -4,14 +4,18 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from podwright.api.costing import Costing, bill, footprint, split_cost_options
-from podwright.api.hosting import Hosting, where_to_run
+from podwright.api.costing import split_cost_options
+from podwright.api.hosting import where_to_run
 from podwright.api.serving_family import family_notes
 from podwright.api.serving_fleet import FleetOption
 from podwright.api.serving_question import Question
 from podwright.api.serving_replica import ReplicaFit
 from podwright.api.serving_result import FrontierPoint
 from podwright.base.units import JOULES_PER_MWH, SECONDS_PER_HOUR
+from podwright.economics.bill import bill
+from podwright.economics.costing import Costing
+from podwright.economics.footprint import footprint
+from podwright.economics.hosting import Hosting
 from podwright.serving.fleets import replicas_in_use
 from podwright.serving.frontier import frontier
 from podwright.serving.lengths import lengths_of

@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from podwright.api.costing import Costing
 from podwright.api.serving_costs import fleet_costs
 from podwright.api.serving_replica import ReplicaFit, replica_fit
 from podwright.api.serving_trust import ServingTrust, serving_trust
 from podwright.base.ranges import Range, scaled
 from podwright.base.units import SECONDS_PER_HOUR
+from podwright.economics.costing import Costing
 from podwright.economics.figure import Figure, exactly, keyed
 from podwright.serving.balance import saturated
 from podwright.serving.fleets import Fleet, replicas_if
