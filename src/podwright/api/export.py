@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from podwright.api.estimate import Estimate
-from podwright.api.export_serving import as_saved, serving_export
+from podwright.api.export_serving import serving_export
 from podwright.api.export_training import training_export
 from podwright.api.serving_plan_file import PLAN_KIND, SavedServingPlan, read_serving_plan
 from podwright.api.serving_result import ServingPlan
@@ -78,7 +78,7 @@ def _opened(plan: Source | Estimate | Search | ServingPlan) -> Estimate | SavedS
     if isinstance(plan, Search):
         return plan.best
     if isinstance(plan, ServingPlan):
-        return as_saved(plan)
+        return plan._as_saved()
     if not isinstance(plan, str | os.PathLike):
         raise InputError(f"{quoted(plan)} is no plan. Give a saved plan's path, or an answer.")
     if read_json(Path(plan)).get("format") == f"podwright-{PLAN_KIND}":

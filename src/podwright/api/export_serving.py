@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from podwright.api.serving_plan_file import SavedPool, SavedServingPlan
-from podwright.api.serving_replica import ReplicaFit
-from podwright.api.serving_result import ServingPlan
+from podwright.api.serving_plan_file import SavedServingPlan
 from podwright.base.errors import InputError
 from podwright.frameworks.write import vllm
 from podwright.frameworks.write.script import Heading, Written, shell_script
@@ -14,25 +12,6 @@ from podwright.serving.server import server_of
 
 # vLLM sizes its cache from what it measures at the start, and stops if one request would not fit.
 _CACHE_MARGIN = 0.1
-
-
-def as_saved(answer: ServingPlan) -> SavedServingPlan:
-    """Its best option, also where that does not fit and so cannot be saved."""
-    fit, prefill = answer.replica, answer.options[0].prefill if answer.options else None
-    return SavedServingPlan(
-        answer={},
-        max_context=fit.max_context or None,
-        load=answer.traffic,
-        from_log=answer.logged_requests is not None,
-        targets=answer.targets,
-        profile=fit.server.profile.calibration,
-        pool=_pool(fit),
-        prefill=_pool(prefill) if prefill else None,
-    )
-
-
-def _pool(fit: ReplicaFit) -> SavedPool:
-    return SavedPool(replicas=fit.replicas, replica=fit.server.replica)
 
 
 def serving_export(plan: SavedServingPlan, to: str | None, *, slurm: bool) -> Written:

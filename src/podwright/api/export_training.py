@@ -12,6 +12,7 @@ from podwright.frameworks.write.shape import listed
 from podwright.frameworks.write.targets import (
     TARGETS,
     Target,
+    able_to_launch,
     lasting_faults,
     layout_faults,
     on_target,
@@ -74,7 +75,7 @@ def _refusal(target: Target, faults: list[str], cure: str) -> InputError:
 
 
 def _other_stacks(job: Job) -> str:
-    able = [name for name, target in TARGETS.items() if not lasting_faults(job, target)]
+    able = able_to_launch(job)
     if not able:
         return f"Change that: on {job.cluster.chip.key}, no other --stack exports it either."
     return f"Change that, or plan with --stack {listed(able, 'or')}."

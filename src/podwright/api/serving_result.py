@@ -90,12 +90,15 @@ class ServingPlan:
 
     def save(self, path: Source) -> None:
         """The best option, for `plan_serving(plan=path)`."""
-        fit, best = self.replica, next(iter(self.options), None)
-        if not fit.fits:
+        if not self.fits:
             raise InputError(f"{self.model} does not fit, so there is no plan. Leave --out out.")
+        write_serving_plan(Path(path), self._as_saved())
+
+    def _as_saved(self) -> SavedServingPlan:
+        fit, best = self.replica, next(iter(self.options), None)
         prefill = best.prefill if best else None
         contexts = [each.max_context for each in (fit, prefill) if each and each.max_context]
-        plan = SavedServingPlan(
+        return SavedServingPlan(
             answer=(best or fit).to_dict(),
             max_context=min(contexts, default=None),
             load=self.traffic,
@@ -105,7 +108,6 @@ class ServingPlan:
             pool=_saved(fit),
             prefill=_saved(prefill) if prefill else None,
         )
-        write_serving_plan(Path(path), plan)
 
 
 def _saved(fit: ReplicaFit) -> SavedPool:

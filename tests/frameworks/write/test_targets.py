@@ -173,6 +173,24 @@ def test_a_refusal_names_the_cause_and_a_stack_that_avoids_it(to, question, caus
         export(planned(**question), to)
 
 
+def test_a_cure_is_a_stack_that_launches_the_model():
+    with pytest.raises(InputError, match=r"plan with --stack transformers or maxtext\.$"):
+        export(planned("gemma-2-9b"))
+    with pytest.raises(InputError, match=r"--offload parameters for experts.*--stack .*transf"):
+        export(planned("mixtral-8x7b", stack="deepspeed", zero=3, offload="optimizer+parameters"))
+
+
+def test_bitsandbytes_is_not_given_a_checkpoint_that_is_quantized_already():
+    result = export(planned("gpt-oss-20b", lora=8, base_precision="nf4"))
+    assert "openai/gpt-oss-20b" not in result.text
+    assert "16-bit copy" in result.notes[-1]
+
+
+@pytest.mark.parametrize("stack", ["megatron", "deepspeed", "torchtitan"])
+def test_a_launch_that_saves_nothing_says_so(stack):
+    assert "saves no checkpoint" in export(planned(stack=stack, zero=0)).notes[-1]
+
+
 def test_a_window_that_covers_the_sequence_needs_no_support():
     answer = planned("mistral-7b", seq_len=4096, stack="torchtitan", zero=3)
     assert constants(export(answer).text)["LAYERS"]["n_kv_heads"] == 8

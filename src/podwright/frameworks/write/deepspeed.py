@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from podwright.frameworks.write import shape as has
 from podwright.frameworks.write import zero
 from podwright.frameworks.write.launch import File, Launch, Need, Run, options
-from podwright.frameworks.write.megatron import DATA_NEEDS, option_faults
+from podwright.frameworks.write.megatron import DATA_NEEDS, SAVES_NOTHING, offload_faults
 from podwright.frameworks.write.shape import features, lacking, mlp_feature, shape_of
 from podwright.model.spec import Attention
 from podwright.training.job import Job
@@ -25,13 +25,15 @@ _OPTIMIZERS = {"adamw": "adam", "sgd": "sgd"}
 
 
 def job_faults(job: Job) -> Iterator[str]:
-    yield from option_faults(job, _OPTIMIZERS)
+    yield from offload_faults(job)
+    if job.experts and "parameters" in job.offload and not model_fault(job):
+        yield "--offload parameters for experts, which rule out zero 3"
 
 
 def layout_faults(run: Run) -> Iterator[str]:
     layout = run.layout
     yield from zero.zero_faults(run)
-    if fault := _model_fault(run.job):
+    if fault := model_fault(run.job):
         if layout.tp * layout.pp * layout.ep > 1:
             yield f"tp, pp or ep for {fault} (give --tp 1 --pp 1 --ep 1)"
         return
@@ -44,7 +46,7 @@ def layout_faults(run: Run) -> Iterator[str]:
 def launch(run: Run) -> Launch:
     job, layout = run.job, run.layout
     config = zero.zero_config(run)
-    if fault := _model_fault(job):
+    if fault := model_fault(job):
         note = (
             f"Megatron-DeepSpeed cannot build {fault}, so this is for a trainer of your own, "
             "which sets the model, the sequence length, the optimizer and the recomputation."
@@ -92,11 +94,12 @@ def launch(run: Run) -> Launch:
         ),
         environment={"CUDA_DEVICE_MAX_CONNECTIONS": "1"},
         file=File(name=_FILE, content=config),
-        notes=tuple(_notes(job)),
+        notes=(*_notes(job), SAVES_NOTHING),
     )
 
 
-def _model_fault(job: Job) -> str | None:
+def model_fault(job: Job) -> str | None:
+    """What Megatron-DeepSpeed cannot build."""
     faults = lacking(job, _BUILDS)
     if has.BIASES.intersection(features(job)) not in (set(), has.BIASES):
         faults.append("a model with biases on only some of its matrices")

@@ -46,8 +46,6 @@ _EXPOSES_TP = "--xla_jf_spmd_threshold_for_windowed_einsum_mib=1000000"
 
 def job_faults(job: Job) -> Iterator[str]:
     yield from model_faults(job)
-    if job.optimizer not in _OPTIMIZERS:
-        yield f"--optimizer {job.optimizer}"
     if job.lora and block_of(job) not in ("llama2", "qwen2", "qwen3"):
         yield "--lora on a model unlike Llama or a dense Qwen"
 

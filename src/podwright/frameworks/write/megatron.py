@@ -1,6 +1,6 @@
 """Arguments for Megatron-LM's pretrain_gpt.py."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from podwright.frameworks.write.launch import Launch, Need, Run, options
 from podwright.frameworks.write.megatron_model import model_faults, model_notes, model_settings
@@ -14,24 +14,19 @@ DATA_NEEDS = (
     Need("DATA", "the prefix of the .bin and .idx files that tools/preprocess_data.py wrote"),
     Need("TOKENIZER", "the folder or hub id of its tokenizer"),
 )
+SAVES_NOTHING = "It saves no checkpoint unless you add --save FOLDER --save-interval STEPS."
 _OPTIMIZERS = {"adamw": "adam", "adamw-bf16": "adam", "muon": "muon", "sgd": "sgd"}
 
 
 def job_faults(job: Job) -> Iterator[str]:
     yield from model_faults(job)
-    yield from option_faults(job, _OPTIMIZERS)
+    yield from offload_faults(job)
 
 
-def option_faults(job: Job, optimizers: Collection[str]) -> Iterator[str]:
+def offload_faults(job: Job) -> Iterator[str]:
     """Those that its forks have too."""
-    if job.lora:
-        yield "--lora"
-    if job.optimizer not in optimizers:
-        yield f"--optimizer {job.optimizer}"
-    elif job.optimizer != "adamw" and "optimizer" in job.offload:
+    if job.optimizer != "adamw" and "optimizer" in job.offload:
         yield f"--offload optimizer with --optimizer {job.optimizer}"
-    if job.stack.loss != "full":
-        yield f"--loss {job.stack.loss}"
 
 
 def layout_faults(run: Run) -> Iterator[str]:
@@ -73,7 +68,7 @@ def launch(run: Run) -> Launch:
         arguments=(*options(settings), *yours, '--train-iters "$STEPS"'),
         needs=(Need("MEGATRON", "the checkout of Megatron-LM"), *DATA_NEEDS, *run.schedule_needs),
         environment={"CUDA_DEVICE_MAX_CONNECTIONS": connections},
-        notes=(*model_notes(job), *_notes(run)),
+        notes=(*model_notes(job), *_notes(run), SAVES_NOTHING),
     )
 
 

@@ -81,13 +81,17 @@ def lasting_faults(job: Job, target: Target) -> list[str]:
     if chip.kind not in target.chips:
         return [f"a run on {chip.key}"]
     job = on_target(job, target)
-    listed = list(launch_rules.job_faults(job))
-    own = [
-        fault
-        for fault in target.writer.job_faults(job)
-        if not any(fault in each for each in listed)
+    return [*target.writer.job_faults(job), *launch_rules.job_faults(job)]
+
+
+def able_to_launch(job: Job) -> list[str]:
+    """The targets that give a whole launch, which DeepSpeed's JSON alone is not."""
+    return [
+        name
+        for name, target in TARGETS.items()
+        if not lasting_faults(job, target)
+        and not (target.writer is deepspeed and deepspeed.model_fault(job))
     ]
-    return own + listed
 
 
 def layout_faults(run: Run, target: Target) -> list[str]:

@@ -245,6 +245,8 @@ def _notes(run: Run, shape: Shape, *, narrow_base: bool) -> Iterator[str]:
         )
     if layout.ep > 1 and run.expert_tp > 1:
         yield f"torchtitan keeps each expert whole; the plan splits it over {run.expert_tp} ranks."
+    if not job.lora:
+        yield "It saves no checkpoint unless you add --checkpoint.enable."
     if job.is_8_bit:
         yield "fp8 needs torchao. Its row-wise recipe gathers weights in 16 bits."
     if narrow_base and job.optimizer == "adamw":

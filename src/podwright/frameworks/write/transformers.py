@@ -48,6 +48,8 @@ def job_faults(job: Job) -> Iterator[str]:
         yield "a model that no family of transformers describes"
     if job.optimizer not in _OPTIMIZERS:
         yield f"--optimizer {job.optimizer}"
+    elif "optimizer" in job.offload and job.optimizer not in ("adamw", "adamw-bf16"):
+        yield f"--offload optimizer with --optimizer {job.optimizer}"
     if job.stack.chunks_loss and not _writes_text(model):
         yield "--loss chunked for a model that is no language model"
     if lora and "all" not in lora.targets:
@@ -57,17 +59,12 @@ def job_faults(job: Job) -> Iterator[str]:
         if job.experts and lora.adapts("gate") != lora.adapts("up"):
             yield "--lora-targets with only one of gate and up, which experts hold as one"
     if lora and lora.base_precision == "fp4" and model.quantization:
-        yield "--base-precision fp4 on a checkpoint in MXFP4 or NVFP4 (give nf4 or bf16)"
+        yield "--base-precision fp4 on a checkpoint in MXFP4 or NVFP4 (give --base-precision nf4)"
 
 
 def layout_faults(run: Run) -> Iterator[str]:
     job, stage = run.job, zero.zero_stage(run)
-    if stage:
-        yield from zero.zero_faults(run)
-    elif {"optimizer", "parameters"} & {*job.offload}:
-        yield f"--offload {job.offload[-1]} without ZeRO (give --zero 3)"
-    if "optimizer" in job.offload and job.optimizer not in ("adamw", "adamw-bf16"):
-        yield f"--offload optimizer with --optimizer {job.optimizer}"
+    yield from zero.zero_faults(run)
     if job.precision == "fp16" and not stage and not _keeps_fp32(job):
         yield f"--precision fp16 with --optimizer {job.optimizer} (it scales fp32 gradients)"
 
@@ -76,8 +73,8 @@ def launch(run: Run) -> Launch:
     job, model, lora = run.job, run.job.model, run.job.lora
     stored = model.quantization.weights if model.quantization else None
     ready_made = lora and lora.base_precision == "int4" and stored != "int4"
-    source = None if ready_made else hub_id(model)
-    config = None if source or lora else _config(model)
+    source = None if ready_made or _needs_wide_copy(job) else hub_id(model)
+    config = None if hub_id(model) or lora else _config(model)
     quantization = lora and lora.base_precision != stored and _quantization(run, lora)
     content = filled(
         "transformers",
@@ -112,6 +109,12 @@ def launch(run: Run) -> Launch:
         file=File(name="train.py", content=content),
         notes=tuple(_notes(run, from_scratch=bool(config))),
     )
+
+
+def _needs_wide_copy(job: Job) -> bool:
+    """A quantized checkpoint loads in its own format, whatever else is asked for."""
+    stored, lora = job.model.quantization, job.lora
+    return stored is not None and not (lora and lora.base_precision == stored.weights)
 
 
 def _config(model: ModelSpec) -> dict[str, Any] | None:
@@ -237,5 +240,5 @@ def _notes(run: Run, *, from_scratch: bool) -> Iterator[str]:
         yield f"This needs {' and '.join(needed)} beside transformers."
     if from_scratch:
         yield "It starts from random weights, unless MODEL names a folder or a hub id."
-    if job.model.quantization and not job.quantized_bytes:
-        yield "The published checkpoint is quantized, and the plan is not. Give MODEL a wide copy."
+    if _needs_wide_copy(job) and not from_scratch:
+        yield "The published checkpoint is quantized in another way. Give MODEL a 16-bit copy."

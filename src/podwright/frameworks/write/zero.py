@@ -15,16 +15,8 @@ def zero_stage(run: Run) -> int:
 
 
 def zero_faults(run: Run) -> Iterator[str]:
-    stage, offload = zero_stage(run), run.job.offload
-    if run.layout.zero and run.shards < run.replicas:
-        yield (
-            f"state sharded over only {run.shards} of {run.replicas} replicas "
-            f"(give --fsdp-group {run.replicas})"
-        )
-    if "parameters" in offload and stage < 3:
+    if "parameters" in run.job.offload and zero_stage(run) < 3:
         yield "--offload parameters below zero 3 (give --zero 3)"
-    elif "optimizer" in offload and not stage:
-        yield "--offload optimizer without ZeRO (give --zero 2)"
 
 
 def zero_config(run: Run) -> dict[str, Any]:
