@@ -25,6 +25,7 @@ def test_the_table_holds_the_plans_and_the_page_a_command_that_repeats_them(cli)
         (plan["step_time_s"], plan["layout"]["tp"]) for plan in plans
     ]
     (command,) = re.findall('<pre id="command">(.*)</pre>', Path("my plan.html").read_text("utf-8"))
+    command = re.sub("</?span>", "", command)
     assert shlex.split(html.unescape(command)) == shlex.split(f"podwright plan {JOB} {flags}")
 
 

@@ -63,7 +63,7 @@ def answer_rows(answer: ScaleBudget) -> Iterator[Line]:
     elif len(rows := [row for row in answer.sizes if row.loss]) > 1 and answer.counts_embeddings:
         worst = max(row.loss_over_chosen or 0 for row in rows)
         span = f"{count(rows[0].parameters)} to {count(rows[-1].parameters)}"
-        yield "", f"Any size from {span} ends within {worst:.3f} of that loss."
+        yield "", f"Any size from {span} ends within {worst:.2g} of that loss."
 
 
 def basis_rows(answer: ScaleBudget) -> Iterator[Line]:

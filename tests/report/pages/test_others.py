@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+import podwright
 from podwright import InputError
 from podwright.cli.main import app
-from podwright.report.pages.write import page_of
+from podwright.report.pages.write import PAGES, page_of
 from tests.browser import NARROW, WIDE, browser, opened_report  # noqa: F401
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -110,7 +111,7 @@ def test_each_command_writes_both_files_beside_its_json(run, line):
     done = run(f"{line} --json --report out.html --csv out.csv")
     assert done.exit_code == 0, done.stderr
     assert json.loads(done.stdout)
-    assert f"podwright {line.split()[0]}" in Path("out.html").read_text()
+    assert f"podwright</span> <span>{line.split()[0]}" in Path("out.html").read_text()
     assert len({len(row) for row in table()}) == 1
 
 
@@ -123,6 +124,17 @@ def test_a_table_never_overwrites_the_runs(run):
 def test_what_has_no_report_is_refused():
     with pytest.raises(InputError, match="no report of a dict"):
         page_of({})
+    with pytest.raises(InputError, match="no report of a Campaign"):
+        page_of(type("Campaign", (), {})())
+    assert set(PAGES) <= set(podwright.__all__)
+
+
+def test_fine_tuning_runs_are_called_so_and_each_source_keeps_its_colour():
+    page = page_of(podwright.validate(finetuning=True))
+    assert page.title.endswith("fine-tuning")
+    dots = [trace for chart in page.charts[:2] for trace in chart.figure.data[2:]]
+    pairs = {(trace.name, trace.marker.color) for trace in dots}
+    assert len(pairs) == len(dict(pairs)) == len({colour for _, colour in pairs})
 
 
 @pytest.mark.parametrize(

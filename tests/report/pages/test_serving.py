@@ -49,7 +49,7 @@ def test_a_job_shows_its_time_against_its_cost():
 def test_what_does_not_fit_passes_the_usable_memory_by_the_excess():
     plan = podwright.plan_serving("llama-3-70b", "1xl4")
     page = page_of(plan)
-    *parts, usable = chart(page, "Memory by part").figure.data
+    *parts, usable = chart(page, "What fills a chip's memory").figure.data
     assert sum(part.x[0] for part in parts) - usable.x[0] == pytest.approx(plan.replica.over_gib)
     assert page.answer == "Does not fit on 1xl4"
     assert rows(page)[0]["Fits"] == "False"

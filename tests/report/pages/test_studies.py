@@ -56,10 +56,10 @@ def test_a_fit_draws_the_files_runs_against_the_printed_law():
 def test_a_recommenders_parts_add_up(place):
     e = podwright.estimate_recommender("dlrm-dcnv2", "8xh100", batch="8k", embeddings=place)
     page = page_of(e)
-    *times, _ = chart(page, "Time by part").figure.data
+    *times, _ = chart(page, "Where a step's time goes").figure.data
     sides_ms = [sum(part.x[side] for part in times) for side in (0, 1)]
     assert sides_ms == pytest.approx([e.sparse_s * 1e3, e.dense_s * 1e3])
-    *sizes, _ = chart(page, "Memory by part").figure.data
+    *sizes, _ = chart(page, "What fills a chip's memory").figure.data
     assert sum(part.x[0] for part in sizes) == pytest.approx(e.peak_memory_gib)
     weights = zip(column(page, "Rows"), column(page, "Width"), strict=True)
     assert sum(count * width for count, width in weights) == e.embedding_parameters

@@ -72,7 +72,7 @@ def _charts(e: RecommenderEstimate) -> Iterator[Chart]:
     step = guide([e.step_time_s * 1e3] * 2, [-0.5, 1.5], "the step", INK)
     most = largest(e.time_s)
     yield Chart(
-        "Time by part",
+        "Where a step's time goes",
         f"The largest part, at {seconds(e.time_s[most])}, is the {PARTS[most][0]} side's "
         f"{PARTS[most][1]}.",
         stacks(sides, parts, "Time in a step (ms)", "ms").add_trace(step),
@@ -82,7 +82,7 @@ def _charts(e: RecommenderEstimate) -> Iterator[Chart]:
     room = guide([e.capacity_gib] * 2, [-0.5, 0.5], "capacity", RED)
     held = f", of which the tables take {e.memory_gib['tables']:,.1f}"
     yield Chart(
-        "Memory by part",
+        "What fills a chip's memory",
         f"The fullest chip holds {e.peak_memory_gib:,.1f} of {e.capacity_gib:,.1f} GiB"
         f"{held if e.host_memory_gib is None else '; the tables are in the hosts'}.",
         stacks(["fullest chip"], parts, "Memory (GiB)", "GiB")

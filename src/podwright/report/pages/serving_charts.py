@@ -140,8 +140,8 @@ def hosting_charts(hosting: Hosting) -> Iterator[Chart]:
 def step_chart(best: FleetOption) -> Chart:
     parts, most = best.step_parts_ms, largest(best.step_parts_ms)
     return Chart(
-        "Time by part",
-        f"The largest part of the mean step, at {ms(parts[most])}, is “{most}”.",
+        "Where a step's time goes",
+        f"In the mean step, the largest part is “{most}”, at {ms(parts[most])}.",
         bars([Bar(name, n, ms(n)) for name, n in parts.items()], "Time in a step (ms)"),
     )
 
@@ -166,7 +166,7 @@ def memory_chart(fits: Sequence[ReplicaFit], names: Sequence[str]) -> Chart:
     elif cache_gib:
         takeaway += f", and {cache_gib:,.1f} are left for the cache"
     drawn = stacks(names, parts, "Memory of the fullest chip (GiB)", "GiB").add_trace(usable)
-    return Chart("Memory by part", f"{takeaway}.", drawn)
+    return Chart("What fills a chip's memory", f"{takeaway}.", drawn)
 
 
 def users_chart(fit: ReplicaFit) -> Chart:

@@ -113,7 +113,7 @@ def _details(best: Estimate) -> Iterator[tuple[str, str]]:
 def _plan_rows(search: Search) -> Iterator[Cells]:
     shapes = any(plan.axis_order for plan in search.plans)
     for place, plan in enumerate(search.plans, 1):
-        layout = asdict(plan.layout)
+        layout = asdict(plan.layout) | ({"schedule": None} if plan.layout.pp == 1 else {})
         yield {
             "Plan": place,
             "Step (s)": plan.step_time_s,

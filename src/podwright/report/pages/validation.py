@@ -57,8 +57,10 @@ def validation_page(result: Validation) -> Page:
         skipped[-more:] = [f"{more:,} more were skipped. The table says why."]
     how = "Each source is predicted by constants that were fitted without it." * bool(unseen)
     fitted = "The pictures and the table show the constants that ship, fitted on all these runs."
+    sources = {kind: list(measured_runs(kind, summary["by_source"])) for kind in kinds}
+    is_tuning = sources.get("finetuning") and not sources["training"]
     return Page(
-        title=f"Predicted against measured: {kinds[0]}",
+        title=f"Predicted against measured: {'fine-tuning' if is_tuning else kinds[0]}",
         question=f"{predicted}, on {', '.join(summary['chips'])}",
         answer=_headline({names[key]: score for key, score in known.items()})
         if known
@@ -74,7 +76,7 @@ def validation_page(result: Validation) -> Page:
             *[fitted] * bool(unseen),
             *result.notes,
         ],
-        sources=cited(each for kind in kinds for each in measured_runs(kind, summary["by_source"])),
+        sources=cited(each for of_kind in sources.values() for each in of_kind),
     )
 
 
@@ -110,9 +112,11 @@ def _cells(row: Row, figures: Sequence[_Figure]) -> Cells:
 
 
 def _charts(result: Validation, figures: Sequence[_Figure], remark: str) -> Iterator[Chart]:
+    measured = (row for row in result.rows if any(row.get(f.error) is not None for f in figures))
+    sources = list(dict.fromkeys(row["source"] for row in measured))
     for each in figures:
         if rows := [row for row in result.rows if row.get(each.error) is not None]:
-            yield _scatter(each, rows, remark)
+            yield _scatter(each, rows, sources, remark)
     first = figures[0]
     errors = {name: by[first.error] for name, by in result.summary["by_source"].items()}
     ranked = [Bar(name, 100 * e, f"{e:.1%}") for name, e in errors.items() if e is not None]
@@ -128,11 +132,11 @@ def _charts(result: Validation, figures: Sequence[_Figure], remark: str) -> Iter
         )
 
 
-def _scatter(each: _Figure, rows: Sequence[Row], remark: str) -> Chart:
+def _scatter(each: _Figure, rows: Sequence[Row], sources: Sequence[str], remark: str) -> Chart:
+    """`sources` are those of the whole page, so that each has one colour in every picture."""
     values = [row[side][each.key] for row in rows for side in ("measured", "predicted")]
     axis = log_axis(values, "{:,.7g}".format)
     ends = [10**end for end in axis["range"]]
-    sources = list(dict.fromkeys(row["source"] for row in rows))
     groups = {"runs": list(rows)}
     if 1 < len(sources) <= _MOST_SOURCES_COLOURED:
         groups = {name: [row for row in rows if row["source"] == name] for name in sources}
@@ -150,6 +154,7 @@ def _scatter(each: _Figure, rows: Sequence[Row], remark: str) -> Chart:
             *(
                 _dots(each, name, group, colour if len(groups) > 1 else BLUE)
                 for (name, group), colour in zip(groups.items(), cycle(PALETTE), strict=False)
+                if group
             ),
             x=f"Measured ({each.unit})",
             y=f"Predicted ({each.unit})",

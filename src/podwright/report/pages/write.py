@@ -5,13 +5,13 @@ import csv
 import hashlib
 import io
 import math
+from collections.abc import Callable
+from importlib import import_module
 from importlib.resources import files
 from numbers import Integral
 from pathlib import Path
 
-from podwright.api.estimate import Estimate
-from podwright.api.run_history import RunHistory
-from podwright.api.training import Search
+from podwright.base.errors import InputError
 from podwright.base.files import Source, write_whole
 from podwright.report.pages.page import Cell, Page, Table
 from podwright.report.pages.style import CONFIG
@@ -19,6 +19,25 @@ from podwright.report.text import printable
 
 MOST_ROWS_SHOWN = 200  # in HTML; the CSV has them all
 _STARTS_A_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # also at full width
+# A class of the API: its page's module and function. They are named, and not imported, because
+# importing every command's code would nearly double the time of `plan --csv`.
+PAGES = {
+    "Search": ("training", "training_page"),
+    "Estimate": ("training", "training_page"),
+    "RunHistory": ("run", "run_page"),
+    "Comparison": ("comparison", "comparison_page"),
+    "Campaign": ("campaign", "campaign_page"),
+    "ServingPlan": ("serving", "serving_page"),
+    "Validation": ("validation", "validation_page"),
+    "Roofline": ("roofline", "roofline_page"),
+    "ScaleBudget": ("scaling_budget", "budget_page"),
+    "ScalingFits": ("scaling_fit", "fits_page"),
+    "RecommenderEstimate": ("recommender", "recommender_page"),
+    "Topology": ("topology", "topology_page"),
+    "Wiring": ("wiring", "wiring_page"),
+    "Goodput": ("goodput", "goodput_page"),
+    "Simulation": ("simulation", "simulation_page"),
+}
 
 
 def write_report(result: object, path: Source, *, command: str | None = None) -> None:
@@ -32,17 +51,16 @@ def write_csv(result: object, path: Source) -> None:
 
 
 def page_of(result: object) -> Page:
-    if isinstance(result, Search | Estimate):
-        from podwright.report.pages.training import training_page
-
-        return training_page(result)
-    if isinstance(result, RunHistory):
-        from podwright.report.pages.run import run_page
-
-        return run_page(result)
-    from podwright.report.pages.others import other_page
-
-    return other_page(result)
+    kind = type(result).__name__
+    if kind not in PAGES or not type(result).__module__.startswith("podwright.api."):
+        raise InputError(
+            f"There is no report of a {kind}. Give what plan, estimate, compare, plan_campaign, "
+            "plan_serving, validate, roofline, scale_budget, fit_scaling_law, "
+            "estimate_recommender, run_history or a pod function returns."
+        )
+    module, function = PAGES[kind]
+    draw: Callable[[object], Page] = getattr(import_module(f"{__package__}.{module}"), function)
+    return draw(result)
 
 
 def render_html(page: Page, command: str | None = None) -> str:
