@@ -13,6 +13,7 @@ import torch
 import transformers
 
 import podwright
+from podwright.api.run_history import run_history
 from podwright.engine.launch import local
 from podwright.engine.run.folder import TOKENS, read_run
 from podwright.engine.text.batches import Batches, split_windows
@@ -91,6 +92,14 @@ def test_the_row_of_a_run_is_predicted_as_the_run_was(alone, monkeypatch):
     assert row["measured"]["step_time_s"] == pytest.approx(printed["step_time_s"], abs=1e-5)
     for key in ("step_time_s", "peak_memory_gib"):
         assert row["predicted"][key] == pytest.approx(printed["predicted"][key])
+
+
+def test_a_run_keeps_its_prediction_for_the_report(alone):
+    out, printed = alone
+    predicted = printed["predicted"]
+    assert run_history(out).predicted_tokens_per_s == pytest.approx(predicted["tokens_per_s"])
+    again = podwright.estimate(plan=out / "predicted.json")
+    assert again.step_time_s == pytest.approx(predicted["step_time_s"])
 
 
 def test_repeating_a_finished_command_changes_nothing(inputs, alone):
