@@ -47,11 +47,11 @@ def test_a_row_is_predicted_as_estimate_answers(tmp_path):
 
 
 def test_a_bad_cell_is_blamed(tmp_path):
-    rows = "peft,gpt2,l4,1,512,4,,nf4\npeft,gpt2,l4,1,512,4,0,\npeft,gpt2,l4,1,512,4,,bf16\n"
+    rows = "peft,gpt2,l4,1,512,4,,nf4\npeft,gpt2,l4,1,512,4,-1,\npeft,gpt2,l4,1,512,4,0,bf16\n"
     (tmp_path / "runs.csv").write_text(HEADER + rows)
-    quantized, rankless, full = podwright.validate(tmp_path / "runs.csv").rows
+    quantized, negative, full = podwright.validate(tmp_path / "runs.csv").rows
     assert "base_precision" in quantized["skipped"]
-    assert "lora_rank" in rankless["skipped"]
+    assert "lora_rank" in negative["skipped"]
     assert full["predicted"]["fits"]
 
 

@@ -48,7 +48,7 @@ def warnings_of(plan: Estimate) -> tuple[str, ...]:
     return (
         *others,
         f"The layout needs {plan.peak_memory_gib:.1f} of {plan.capacity_gib:.1f} GiB, and may not "
-        "fit: only PyTorch runs on GPUs report their memory.",
+        "fit: no published run on such chips reports its memory.",
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from podwright.api.best_plan import best_plan
 from podwright.api.estimate import Estimate
 from podwright.api.scenario import FOR_THE_PLANNER, AskedPhase, Question
-from podwright.api.training import job_on, plan, setting_for
+from podwright.api.training import job_to_plan, plan, setting_for
 from podwright.base.errors import InputError, NoPlanError
 from podwright.base.files import Source
 from podwright.base.options import flag
@@ -39,7 +39,7 @@ class Planner:
 
     def job(self, phase: AskedPhase, on: Source | None) -> tuple[Job, Profile]:
         cluster, profile = self.setting(phase, on)
-        return job_on(self.model, cluster, phase.options, profile), profile
+        return job_to_plan(self.model, cluster, phase.options, profile)[0], profile
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,8 +28,6 @@ from podwright.hardware.accelerator import Accelerator
 from podwright.model.load import load_model
 from podwright.model.spec import ModelSpec
 
-__all__ = ["Costing"]
-
 _OF_A_PURCHASE = ("buy_price", "lifetime", "cost_of_capital", "upkeep")
 _OF_OWNING = (*_OF_A_PURCHASE, "kwh_price", "facility_price", "utilization")
 # The preset that has the shape of each hosted model, and so costs as much to serve.

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from podwright.api.estimate import Estimate, estimates
 from podwright.base.errors import InputError
+from podwright.base.words import listed
 from podwright.frameworks.write.launch import Run
 from podwright.frameworks.write.script import Heading, Written, file_alone, shell_script
-from podwright.frameworks.write.shape import listed
 from podwright.frameworks.write.targets import (
     TARGETS,
     Target,

@@ -14,8 +14,6 @@ from podwright.economics.token_prices import ApiOffer, ApiPrices
 from podwright.model.spec import ModelSpec
 from podwright.serving.lengths import lengths_of
 
-__all__ = ["Hosting"]
-
 _MAX_USD_PER_MILLION_TOKENS = 10_000
 
 

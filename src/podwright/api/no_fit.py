@@ -6,6 +6,7 @@ from dataclasses import asdict
 import numpy as np
 
 from podwright.base.errors import NoPlanError
+from podwright.base.options import flag
 from podwright.base.units import GIB
 from podwright.model.inputs import fixed_length, ways_to_shrink
 from podwright.profile.profile import Profile
@@ -87,7 +88,7 @@ def _seconds(time_s: float) -> str:
 
 
 def _flags(remedy: Remedy) -> str:
-    return " ".join(f"--{name.replace('_', '-')} {value}" for name, value in remedy.options.items())
+    return " ".join(f"{flag(name)} {value}" for name, value in remedy.options.items())
 
 
 def _more_chips(job: Job, chips: int | None, *, pinned: bool, local: bool) -> str:

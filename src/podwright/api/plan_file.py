@@ -13,13 +13,13 @@ from podwright.base.records import Count, Positive, Record, from_data, to_data
 from podwright.evidence.machine import machine_profile
 from podwright.hardware.cluster import Cluster
 from podwright.hardware.load import check_plannable
-from podwright.model.adapters import Lora
+from podwright.model.adapters import Lora, stored_base
 from podwright.model.counts import parameters
 from podwright.model.inputs import fixed_length, inputs_kept
 from podwright.model.load import MAX_PARAMETERS
 from podwright.model.spec import ModelSpec
 from podwright.profile.profile import Calibration, Profile, profile_with
-from podwright.profile.stack import AttentionStyle, Loss, Optimizer
+from podwright.profile.stack import AttentionStyle, Loss, Optimizer, find_stack
 from podwright.training.job import Job, Offload, TrainingPrecision
 from podwright.training.layout import Layout, Pins
 from podwright.training.options import MAX_TOKENS, Options, pins_from
@@ -91,12 +91,14 @@ class SavedPlan(Record):
                 "lora_targets": "+".join(self.lora.targets),
                 "base_precision": self.lora.base_precision,
             }
+            if new_model and self.lora.base_precision == stored_base(self.model):
+                del saved["base_precision"]  # that of the old checkpoint
+        if self.loss and self.loss != find_stack(self.stack).loss:
+            saved["loss"] = self.loss
         if "batch_tokens" not in overrides:
             saved["batch"] = self.batch
         if "stack" not in overrides:
-            saved |= {
-                name: getattr(self, name) for name in ("attention", "compile", "tp_overlap", "loss")
-            }
+            saved |= {name: getattr(self, name) for name in ("attention", "compile", "tp_overlap")}
         changed = {
             flag: value for flag, value in pins_from(overrides).items() if value != saved[flag]
         }

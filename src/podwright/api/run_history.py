@@ -14,6 +14,7 @@ from podwright.api.plan_file import read_plan
 from podwright.base.columns import Floats
 from podwright.base.errors import InputError, quoted
 from podwright.base.files import Source, read_json, read_text, unversioned
+from podwright.base.paths import expanded
 from podwright.base.ranges import Range
 from podwright.base.units import MIB
 
@@ -81,7 +82,7 @@ class RunHistory:
 
 def run_history(run: Source) -> RunHistory:
     """Read the folder of a run that has finished, is running or was killed."""
-    folder = Path(os.path.expanduser(run))  # noqa: PTH111 (Path's raises for an unknown user)
+    folder = expanded(run)
     if not os.path.exists(folder / METRICS):  # noqa: PTH110 (Path's raises for a long name)
         raise InputError(
             f"{quoted(str(run))} is not a folder with a {METRICS}. Give the --out of `podwright "

@@ -9,11 +9,12 @@ import numpy as np
 from podwright.api.estimate import Estimate, estimates
 from podwright.api.local import local_setting, rank_counts
 from podwright.api.plan_file import SavedPlan
-from podwright.api.run_limits import STACK, check_options
+from podwright.api.run_limits import check_options
 from podwright.base.errors import InputError
 from podwright.base.files import Source
 from podwright.engine.launch.joined import Place
 from podwright.engine.launch.machine import check_room_for, gpus
+from podwright.evidence.machine import ENGINE
 from podwright.model.adapters import QUANTIZED_BITS
 from podwright.model.spec import ModelSpec
 from podwright.profile.stack import stack_name
@@ -47,7 +48,7 @@ def choose_layout(
 
     def best_on(count: int) -> Estimate:
         cluster, constants = local_setting(count, profile, node_ranks=node_ranks)
-        job, pins = job_from(model, cluster, options | {"stack": STACK}), pins_from(options)
+        job, pins = job_from(model, cluster, options | {"stack": ENGINE}), pins_from(options)
         if not auto:
             return estimates(*launchable(job, pins, constants), None, constants)[0]
         priced = price_space(job, pins, constants)
@@ -82,9 +83,9 @@ def _implied_ranks(options: Options) -> int:
 def _from_plan(saved: SavedPlan, overrides: Options, ranks: int) -> tuple[Options, list[str]]:
     """The plan's job and layout, without what describes other software or other chips."""
     notes, planned = [], saved.cluster
-    if stack_name(saved.stack.partition(":")[0]) != STACK:
-        notes.append(f"The plan was made for {saved.stack}; its layout runs on {STACK} here.")
-        overrides = overrides | {"stack": STACK}
+    if stack_name(saved.stack.partition(":")[0]) != ENGINE:
+        notes.append(f"The plan was made for {saved.stack}; its layout runs on {ENGINE} here.")
+        overrides = overrides | {"stack": ENGINE}
     if ranks != planned.chips:
         notes.append(f"The plan was made for {planned.chips:,} chips, and this is {ranks:,}.")
     options = dict(given(saved.options(overrides, new_cluster=ranks != planned.chips)))

@@ -4,12 +4,11 @@ from typing import get_args
 
 from podwright.api.run_options import ONLY_FOR_PLANNING
 from podwright.base.errors import InputError, one_of
+from podwright.evidence.machine import ENGINE
 from podwright.model.adapters import QUANTIZED_BITS, BasePrecision
 from podwright.profile.stack import Loss, Optimizer, find_stack
 from podwright.training.job import Offload
 from podwright.training.options import Options, pins_from
-
-STACK = "podwright"
 
 
 def check_options(options: Options) -> None:
@@ -27,8 +26,8 @@ def check_options(options: Options) -> None:
     for flag, own, known in (("optimizer", "adamw", Optimizer), ("loss", "chunked", Loss)):
         if (name := one_of(flag, options.get(flag, own), get_args(known))) != own:
             raise _only_planned(f"--{flag} {name}", f"--{flag} {own}")
-    if find_stack(str(options.get("stack", STACK))).name != STACK:
-        raise InputError(f"`train` runs the {STACK} stack alone. Leave --stack out.")
+    if find_stack(str(options.get("stack", ENGINE))).name != ENGINE:
+        raise InputError(f"`train` runs the {ENGINE} stack alone. Leave --stack out.")
     pins = pins_from(options) if "lora" in options else {}
     for degree in (name for name in ("tp", "pp", "cp", "ep") if pins.get(name, 1) != 1):
         raise InputError(

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from podwright.api.extras import require_engine
@@ -12,6 +11,7 @@ from podwright.api.trained import Event, Tally, Trained
 from podwright.base.errors import Interrupted
 from podwright.base.files import Source
 from podwright.base.options import Size
+from podwright.base.paths import expanded
 from podwright.base.units import GIB
 from podwright.engine.launch.joined import Place, joined, place_in_job
 from podwright.engine.launch.stopping import Stop, catching
@@ -68,8 +68,8 @@ def train(
 
     request = Request(
         model=model,
-        data=Path(data).expanduser(),
-        out=Path(out).expanduser(),
+        data=expanded(data),
+        out=expanded(out),
         steps=steps,
         plan=plan,
         ranks=ranks,

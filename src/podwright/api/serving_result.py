@@ -4,8 +4,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from podwright.api.costing import Costing
-from podwright.api.hosting import Hosting
 from podwright.api.serving_fleet import FleetOption
 from podwright.api.serving_plan_file import SavedPool, SavedServingPlan, write_serving_plan
 from podwright.api.serving_replica import ReplicaFit
@@ -13,6 +11,8 @@ from podwright.api.serving_traffic import LeftOut
 from podwright.api.serving_unmet import Unmet
 from podwright.base.errors import InputError
 from podwright.base.files import Source
+from podwright.economics.costing import Costing
+from podwright.economics.hosting import Hosting
 from podwright.model.inputs import Kind
 from podwright.serving.traffic import Load, Targets
 

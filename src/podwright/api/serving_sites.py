@@ -8,7 +8,7 @@ from pathlib import Path
 from podwright.api.serving_options import ServingOptions, pins_from, size_of
 from podwright.base.errors import InputError
 from podwright.base.files import Source
-from podwright.base.units import parse_number, parse_size
+from podwright.base.units import parse_memory_gib, parse_size
 from podwright.hardware.accelerator import MAX_CHIPS, Accelerator
 from podwright.hardware.build import build_cluster, resized, with_node
 from podwright.hardware.catalog import chip_key
@@ -68,10 +68,8 @@ def _one_chip(name: str, options: ServingOptions) -> Cluster:
 
 
 def _memory_gib(options: ServingOptions) -> float | None:
-    if "memory" not in options:
-        return None
-    typed = str(options["memory"]).strip().lower().removesuffix("gib")
-    return parse_number(typed, "--memory", 0.01, 1e5, "GiB, like 512")
+    memory = options.get("memory")
+    return None if memory is None else parse_memory_gib(memory, "--memory")
 
 
 def _check_runs_transformers(chip: Accelerator, memory_gib: float | None) -> None:

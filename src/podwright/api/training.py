@@ -78,7 +78,7 @@ def plan(
     pins, tokens, constants = pins_from(options), tokens_from(options), load_profile(profile)
     spec = load_model(model)
     cluster, constants = setting_for(on, options, constants.calibration)
-    job, notes = _job_to_plan(spec, cluster, options, constants)
+    job, notes = job_to_plan(spec, cluster, options, constants)
 
     start_s = time.perf_counter()
     try:
@@ -155,7 +155,7 @@ def setting_for(on: Source, options: Options, site: Calibration | None) -> tuple
     return load_cluster(on, chips_per_node=node, network_gbps=network), profile_with(site)
 
 
-def _job_to_plan(
+def job_to_plan(
     model: ModelSpec, cluster: Cluster, options: Options, profile: Profile
 ) -> tuple[Job, list[str]]:
     """Unless a stack is named, what the default one lacks is planned for the fine-tuning one."""

@@ -136,8 +136,8 @@ def parse_memory_gib(value: float | str, what: str) -> float:
             f"{what} {quoted(value)} is not a memory size. Write it like 64GiB or 2TB."
         )
     size_gib = _amount(match[1], "") * (1024 if match[2] == "t" else 1)
-    if not 1 <= size_gib <= _MAX_MEMORY_GIB:
-        raise InputError(f"{what} {value} is out of range. Give 1 to {_MAX_MEMORY_GIB:,} GiB.")
+    if not 0.01 <= size_gib <= _MAX_MEMORY_GIB:
+        raise InputError(f"{what} {value} is out of range. Give 0.01 to {_MAX_MEMORY_GIB:,} GiB.")
     return size_gib
 
 

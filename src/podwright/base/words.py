@@ -2,10 +2,15 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 
 def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listed(words: Sequence[str], last: str = "and") -> str:
+    return f" {last} ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
 
 def rounded_up(value: float) -> float:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from podwright.cli.options import CLUSTER_HELP, MODEL_HELP, Json, ProfileFile, with_training_options
+from podwright.cli.options import MODEL_HELP, Json, ProfileFile, on_option, with_training_options
 from podwright.cli.output import print_json, reported_errors, show
 
 _FILE_HELP = (
@@ -16,10 +16,13 @@ _FILE_HELP = (
 @with_training_options
 def diagnose(
     file: Annotated[str, typer.Argument(metavar="FILE", help=_FILE_HELP)],
-    on: Annotated[str, typer.Option(metavar="CLUSTER", help=CLUSTER_HELP)],
+    on: Annotated[str, on_option()],
     model: Annotated[str | None, typer.Option("--model", metavar="MODEL", help=MODEL_HELP)] = None,
     measured: Annotated[
-        str | None, typer.Option(metavar="TIME", help="What a step took: 10s or 850ms.")
+        str | None,
+        typer.Option(
+            "--measured", "--step-time", metavar="TIME", help="What a step took: 10s or 850ms."
+        ),
     ] = None,
     profile: ProfileFile = None,
     as_json: Json = False,

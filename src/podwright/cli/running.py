@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import podwright
-from podwright.cli.options import MODEL_HELP, Json, ProfileFile, with_engine_options
+from podwright.cli.options import Json, ProfileFile, model_argument, with_engine_options
 from podwright.cli.output import print_json, reported_errors, show
 
 
@@ -16,7 +16,7 @@ def _learning(metavar: str, text: str) -> Any:
 
 @with_engine_options
 def train(
-    model: Annotated[str | None, typer.Argument(metavar="MODEL", help=MODEL_HELP)] = None,
+    model: Annotated[str | None, model_argument()] = None,
     *,
     data: Annotated[
         str,

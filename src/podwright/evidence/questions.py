@@ -101,11 +101,10 @@ class QuestionReader:
             | {name: row.switch(name) for name in _SWITCHES}
             | {name: row.text(name) for name in (*_WORDS, *_FINETUNING)}
         )
-        if (
-            cells["lora_rank"] is None
-            and str(cells["base_precision"]).lower() not in QUANTIZED_BITS
-        ):
-            del cells["base_precision"]  # it repeats the run's precision
+        if not cells["lora_rank"]:  # all weights are trained, in the run's precision
+            cells |= {"lora_rank": None, "lora_targets": None}
+            if str(cells["base_precision"]).lower() not in QUANTIZED_BITS:
+                del cells["base_precision"]
         options = Options(seq_len=None if fixed_length(model) else 1, batch=1, stack=GENERIC)
         if machine:
             options = local_options(cluster) | options
@@ -209,6 +208,8 @@ def _as_frameworks_mean(stated: Pins, job: Job) -> Pins:
         pins.pop("vpp", None)
     elif "vpp" in pins and pins.get("schedule") in ("1f1b", "interleaved"):
         del pins["schedule"]  # the interleaved schedule is called 1F1B too
+    if "parameters" in job.offload and job.cluster.chips == 1:
+        pins["zero"] = 3  # one chip has nothing to shard, but fetches layer by layer all the same
     if pins.get("zero") == 0:
         pins.pop("fsdp_group", None)
     elif "zero" in pins:

@@ -61,7 +61,8 @@ def quantized(model: ModelSpec, stated: Any) -> ModelSpec:
         found = _quantization(model, stated)
     except InputError as error:
         return unpriced(model, str(error))
-    note = f"The checkpoint's weights are {found.weights}. Only serving and LoRA count them so."
+    users = "serving and LoRA count" if found.weights.startswith("int") else "serving counts"
+    note = f"The checkpoint's weights are {found.weights}. Only {users} them so."
     return replace(model, quantization=found, notes=(*model.notes, note))
 
 

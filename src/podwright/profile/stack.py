@@ -56,6 +56,7 @@ class Launch(Record):
     tied_pipeline: bool  # the first and the last stage can share an embedding
     zero_bubble_splits_sequences: bool
     zero_with_experts: tuple[int, ...]
+    zero_with_muon: tuple[int, ...]
     recompute: tuple[Recompute, ...]
     recompute_with_offload: tuple[Recompute, ...]  # of activations, as the next one too
     offload_with_pipeline: bool

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from podwright.api.serving_fleet import FleetOption
 from podwright.api.serving_result import ServingPlan
+from podwright.base.words import plural
 from podwright.report.costing import quote_line, usd, usd_span
 from podwright.report.hosting import hosting_block
 from podwright.report.serving_replica import (
@@ -18,7 +19,6 @@ from podwright.report.serving_replica import (
     memory_line,
     ms,
     ms_span,
-    plural,
     precision_line,
 )
 from podwright.report.serving_tables import fits_table, frontier_table, options_table, unit_of

@@ -8,6 +8,7 @@ from rich.text import Text
 from podwright.api.serving_replica import ReplicaFit
 from podwright.base.ranges import Range
 from podwright.base.units import MIB
+from podwright.base.words import plural
 from podwright.report.text import digits, seconds, under
 
 Row = tuple[str, Text | str]
@@ -33,10 +34,6 @@ def joules(value: float | None) -> str:
 
 def ms_span(span: Range | None) -> str:
     return f" ({ms(span[0])} to {ms(span[1])})" if span else ""
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def degrees(layout: dict[str, int]) -> str:

@@ -101,6 +101,11 @@ def launchability(flag: str, job: Job, rows: Layouts) -> Iterator[Rule]:
             )
         case "zero":
             yield Rule(_among(rows, flag, launch.zero), lambda r: f"zero {r.zero}")
+            if job.optimizer == "muon":
+                yield Rule(
+                    _among(rows, flag, launch.zero_with_muon),
+                    lambda r: f"zero {r.zero} with --optimizer muon",
+                )
             if job.steps_on_host and job.stack.name != GENERIC:
                 yield Rule(rows.zero > 0, lambda r: "--offload optimizer without ZeRO")
             yield Rule(

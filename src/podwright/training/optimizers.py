@@ -74,8 +74,8 @@ def step_scratch_bytes(job: Job, rows: Layouts, weights: Weights) -> Floats:
     roots = moment_bytes(job, rows) / 2 * (not _is_fused(job))
     scratch = at_once * (deepspeed * MASTER_BYTES + roots) * (not job.steps_on_host)
     # The last weight's gradient, as the backward pass ends.
-    last_bytes: Floats = weights.largest_matrix.max(axis=0) * job.activation_bytes
-    return np.maximum(scratch, last_bytes)
+    last_bytes = weights.largest_matrix.max(axis=0) * job.activation_bytes
+    return np.asarray(np.maximum(scratch, last_bytes))
 
 
 def orthogonalize_s(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypedDict, cast, get_args
 
 from podwright.base.errors import InputError, one_of, quoted, unknown
-from podwright.base.options import Size
+from podwright.base.options import Size, flag
 from podwright.base.units import parse_memory_gib, parse_size
 from podwright.hardware.accelerator import MAX_CHIPS, Accelerator
 from podwright.hardware.cluster import Cluster
@@ -151,12 +151,12 @@ def with_overrides(stack: Stack, options: Options) -> Stack:
 def pins_from(options: Options) -> dict[str, int | str]:
     values: Mapping[str, object] = options
     pins: dict[str, int | str] = {
-        flag: parse_size(str(values[flag]), f"--{flag.replace('_', '-')}", most=most, binary=True)
-        for flag, most in (
+        name: parse_size(str(values[name]), flag(name), most=most, binary=True)
+        for name, most in (
             *((degree, MAX_CHIPS) for degree in (*DEGREES, "fsdp_group")),
             ("micro_batch", MAX_BATCH),
         )
-        if flag in values
+        if name in values
     }
     if "zero" in options:
         pins["zero"] = int(one_of("ZeRO stage", options["zero"], "0123"))
@@ -188,10 +188,8 @@ def _lora(model: ModelSpec, options: Options) -> Lora | None:
                 f"Weights in {base} cannot be trained, only adapted. Add --lora RANK, as in "
                 "--lora 16, or leave --base-precision out."
             )
-        for flag in options.keys() & {"lora_targets", "base_precision"}:
-            raise InputError(
-                f"--{flag.replace('_', '-')} needs LoRA. Add --lora RANK, as in --lora 16."
-            )
+        for name in options.keys() & {"lora_targets", "base_precision"}:
+            raise InputError(f"{flag(name)} needs LoRA. Add --lora RANK, as in --lora 16.")
         return None
     rank = parse_size(str(options["lora"]), "The LoRA rank (--lora)", most=MAX_RANK)
     lora = Lora(rank=rank, targets=targets, base_precision=base or stored_base(model))
@@ -236,7 +234,7 @@ def _word(value: object) -> str:
     return str(value).strip().lower()
 
 
-def _switch(flag: str, value: object) -> bool:
+def _switch(name: str, value: object) -> bool:
     if not isinstance(value, bool):
-        raise InputError(f"{flag} is {quoted(value)}. Give True or False.")
+        raise InputError(f"{name} is {quoted(value)}. Give True or False.")
     return value

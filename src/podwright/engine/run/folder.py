@@ -12,6 +12,8 @@ from filelock import FileLock, Timeout
 
 from podwright.base.errors import InputError, RunError
 from podwright.base.files import read_json, unversioned, versioned, write_whole
+from podwright.base.options import flag
+from podwright.base.paths import DRAFTS
 from podwright.base.records import Record, from_data, to_data
 from podwright.base.units import MIB
 from podwright.engine.adapter_config import ADAPTER_CONFIG
@@ -57,7 +59,7 @@ class Run(Record):
             "other data": self.data == other.data,
             "another tokenizer": self.tokenizer == other.tokenizer,
         } | {
-            f"--{name.replace('_', '-')} {value}": value == theirs[name]
+            f"{flag(name)} {value}": value == theirs[name]
             for name, value in asdict(self.recipe).items()
             if not name.startswith("lora") or (value and other.recipe.lora)
         }
@@ -92,7 +94,7 @@ def claimed(folder: Path) -> Iterator[None]:
         raise InputError(f"Cannot use {folder}: {error.strerror}. Give another --out.") from None
     with lock:
         try:
-            for draft in folder.glob(".podwright-*.tmp"):  # of a command that was killed
+            for draft in folder.glob(DRAFTS):  # of a command that was killed
                 draft.unlink()
             yield
         except BaseException:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from podwright.base.errors import InputError, quoted
+from podwright.base.options import flag
 from podwright.base.records import Count, Record, Share
 
 MAX_STEPS = 2**26
@@ -55,7 +56,7 @@ class Recipe(Record):
                 continue
             if type(value) not in (kind, int) or not least <= value <= most:
                 raise InputError(
-                    f"--{name.replace('_', '-')} is {quoted(value)}. Give a "
+                    f"{flag(name)} is {quoted(value)}. Give a "
                     f"{'whole ' * (kind is int)}number from {least:g} to {most:.5g}."
                 )
 

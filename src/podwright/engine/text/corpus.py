@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from podwright.base.errors import InputError
+from podwright.base.paths import draft_beside
 from podwright.base.records import Record
 from podwright.engine.text.pieces import Piece, cut, encode_pieces
 from podwright.engine.text.sources import documents, find_sources, is_json_lines, reading
@@ -79,7 +80,7 @@ def tokenize(
 @contextmanager
 def drafting(target: Path) -> Iterator[BinaryIO]:
     """A stream that becomes `target` if all goes well."""
-    draft = target.parent / f".podwright-{os.urandom(8).hex()}.tmp"
+    draft = draft_beside(target)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -1,7 +1,6 @@
 """Which files hold the data, and the documents in them."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from podwright.base.errors import InputError, quoted
+from podwright.base.paths import expanded
 from podwright.base.units import MIB
 
 BLOCK_CHARS = 2**16
@@ -57,7 +57,7 @@ def checked_path(source: Path) -> Path:
     """Of a folder or a plain file."""
     if "\0" in str(source):
         raise InputError(f"{quoted(str(source))} is not a file's name. Check the path.")
-    source = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for an unknown user)
+    source = expanded(source)
     with reading(source):
         source.stat()
     if not (source.is_dir() or source.is_file()):

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from podwright.base.errors import InputError, quoted
+from podwright.base.paths import draft_beside
 from podwright.engine.adapter_config import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
@@ -68,7 +69,7 @@ def write_adapter(sites: Sequence[Site], saved: SavedAdapter) -> None:
     }
     saved.folder.mkdir(exist_ok=True)
     for name, content in contents.items():
-        with (draft := saved.folder / ".podwright-adapter.tmp").open("wb") as stream:
+        with (draft := draft_beside(saved.folder / name)).open("wb") as stream:
             stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())

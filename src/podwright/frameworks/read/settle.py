@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 from podwright.base.errors import InputError
+from podwright.base.options import flag
 from podwright.base.units import parse_size
 from podwright.frameworks.read.setup import Setup
 from podwright.frameworks.read.values import Setting
@@ -107,7 +108,7 @@ def _ask_for_unknown(found: Settings, flags: Mapping[str, Any], origin: str) -> 
     if "schedule" in open_ones and ("vpp" in open_ones or "vpp" in flags):
         del open_ones["schedule"], found["schedule"]  # it follows from vpp
     if open_ones:
-        asked = "; ".join(f"--{name.replace('_', '-')} ({why})" for name, why in open_ones.items())
+        asked = "; ".join(f"{flag(name)} ({why})" for name, why in open_ones.items())
         raise InputError(f"Not everything can be known from {origin}. Give {asked}.")
 
 

@@ -14,6 +14,8 @@ from podwright.training.layout import Layout
 # The one preset that was read from a quantized copy does not stand for that copy.
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(?<!-FP8)", re.ASCII)
 
+DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
+
 
 class Need(NamedTuple):
     """An environment variable for what a plan does not hold. Its texts are safe in a shell."""

@@ -5,7 +5,7 @@ import math
 import shlex
 from collections.abc import Iterator
 
-from podwright.frameworks.write.launch import Launch, Need, Run
+from podwright.frameworks.write.launch import DTYPES, Launch, Need, Run
 from podwright.frameworks.write.maxtext_model import (
     block_of,
     model_faults,
@@ -18,7 +18,6 @@ from podwright.model.operations import Projection
 from podwright.training.job import Job
 
 VERSION = "MaxText at commit e591f30c (0.2.4)"
-_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 _NARROW = {"int8": "int8", "fp8": "fp8_e4m3"}  # its plain fp8 rules out accumulating gradients
 _OPTIMIZERS = {"adamw": "adamw", "muon": "muon", "sgd": "sgd"}
 _POLICIES = {"none": "none", "keep-matmuls": "minimal", "keep-qkv": "save_qkv_proj", "full": "full"}
@@ -77,7 +76,7 @@ def launch(run: Run) -> Launch:
         **(_pipeline(run) if layout.pp > 1 else {}),
         **_recomputation(run),
         "attention": fused if job.stack.attention == "flash" else "dot_product",
-        "dtype": _DTYPES[job.wide_precision],
+        "dtype": DTYPES[job.wide_precision],
         "weight_dtype": "bfloat16" if narrow else "float32",
         "opt_type": _OPTIMIZERS[job.optimizer],
         "shard_optimizer_over_data": layout.zero == 1,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from podwright.frameworks.write import shape as has
 from podwright.frameworks.write.shape import Shape, features, lacking, mlp_feature, shape_of
+from podwright.model.assemble import UNSCALED_LENGTH
 from podwright.model.spec import Attention, LatentAttention
 from podwright.training.job import Job
 
@@ -27,7 +28,6 @@ _BLOCKS: dict[str, tuple[set[str], set[str]]] = {
 }
 # Every so many layers, one has no window.
 PERIODS = {"gpt_oss": 2, "gemma2": 2, "gemma3": 6}
-_UNSCALED = "original_max_position_embeddings"
 _LLAMA3 = {"kind": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
 
 
@@ -111,7 +111,9 @@ def model_settings(job: Job) -> dict[str, object]:
 def model_notes(job: Job) -> Iterator[str]:
     shape = shape_of(job.model)
     scaling = shape.scaling
-    if scaling["kind"] not in (None, "yarn", "linear") and scaling != _LLAMA3 | {_UNSCALED: 8192}:
+    if scaling["kind"] not in (None, "yarn", "linear") and scaling != _LLAMA3 | {
+        UNSCALED_LENGTH: 8192
+    }:
         yield has.scaling_note(shape, "MaxText")
     if block_of(job) == "gemma2":
         yield "A plan does not hold soft caps on logits. These are those of MaxText's gemma2-9b."
@@ -165,7 +167,10 @@ def _positions(job: Job, shape: Shape) -> dict[str, object]:
     if kind == "linear":
         settings["rope_linear_scaling_factor"] = scaling.get("factor", 1.0)
     if kind == "yarn":
-        names = {"factor": "rope_factor", **{n: n for n in (_UNSCALED, "beta_fast", "beta_slow")}}
+        names = {
+            "factor": "rope_factor",
+            **{n: n for n in (UNSCALED_LENGTH, "beta_fast", "beta_slow")},
+        }
         settings |= {names[key]: round(scaling[key]) for key in names if key in scaling}
         settings["max_position_embeddings"] = max(job.model.context_length or 0, job.seq_len)
         settings["mscale"] = scaling.get("mscale", 1.0)

@@ -31,8 +31,6 @@ def offload_faults(job: Job) -> Iterator[str]:
 
 def layout_faults(run: Run) -> Iterator[str]:
     job, layout = run.job, run.layout
-    if layout.zero > 1 and job.optimizer == "muon":
-        yield f"zero {layout.zero} with --optimizer muon (give --zero 1)"
     if _is_precision_aware(job) and run.shards == 1 < run.replicas:
         yield "an offloaded or 16-bit optimizer without ZeRO (give --zero 1)"
     expert_copies = run.replicas * layout.tp // (layout.ep * run.expert_tp)

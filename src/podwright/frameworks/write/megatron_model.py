@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from podwright.frameworks.write import shape as has
 from podwright.frameworks.write.shape import Shape, features, lacking, mlp_feature, shape_of
+from podwright.model.assemble import UNSCALED_LENGTH
 from podwright.model.spec import Attention, Experts, LatentAttention
 from podwright.training.job import Job
 from podwright.training.sharding import VOCABULARY_MULTIPLE
 
-_UNSCALED = "original_max_position_embeddings"
-_LLAMA3 = {"kind": "llama3", "low_freq_factor": 1, "high_freq_factor": 4, _UNSCALED: 8192}
+_LLAMA3 = {"kind": "llama3", "low_freq_factor": 1, "high_freq_factor": 4, UNSCALED_LENGTH: 8192}
 _MLPS: dict[str, dict[str, object]] = {
     mlp_feature("silu", gated=True): {"swiglu": True},
     mlp_feature("gelu", gated=False): {},
@@ -64,7 +64,7 @@ def model_notes(job: Job) -> Iterator[str]:
     shape = shape_of(job.model)
     scaling = shape.scaling
     if isinstance(shape.attention, LatentAttention):
-        fixed = {"kind": "yarn", "beta_fast": 32, "beta_slow": 1, _UNSCALED: 4096}
+        fixed = {"kind": "yarn", "beta_fast": 32, "beta_slow": 1, UNSCALED_LENGTH: 4096}
         whole = all(scaling.get(key, value) == value for key, value in fixed.items())
     else:
         # pretrain_gpt.py parses --rope-scaling-factor, but builds its model with 8.
@@ -127,7 +127,7 @@ def _positions(shape: Shape) -> dict[str, object]:
     if kind == "yarn":
         return settings | {
             "position-embedding-type": "yarn",
-            "yarn-original-max-position-embeddings": int(scaling.get(_UNSCALED, 0)) or None,
+            "yarn-original-max-position-embeddings": int(scaling.get(UNSCALED_LENGTH, 0)) or None,
             "yarn-beta-fast": scaling.get("beta_fast"),
             "yarn-beta-slow": scaling.get("beta_slow"),
             "no-yarn-correction-range-round-to-int": not scaling.get("truncate", True),

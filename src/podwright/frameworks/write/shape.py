@@ -1,9 +1,10 @@
 """A decoder as launch flags describe one, and the features in which a model goes beyond that."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import MISSING, dataclass, fields, is_dataclass, replace
 from typing import Any
 
+from podwright.base.words import listed
 from podwright.model.inputs import kind_of
 from podwright.model.spec import Attention, Experts, LatentAttention, Mlp, ModelSpec, Norm, Rotary
 from podwright.training.job import Job
@@ -132,10 +133,6 @@ def lacking(job: Job, builds: Collection[str]) -> list[str]:
     """The fault of a target that `builds` only these features, if it has one."""
     missing = [each for each in features(job) if each not in builds]
     return [f"a model with {listed(missing)}"] if missing else []
-
-
-def listed(words: Sequence[str], last: str = "and") -> str:
-    return f" {last} ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
 
 def _outline(model: ModelSpec) -> list[str]:

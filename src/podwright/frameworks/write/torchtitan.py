@@ -7,6 +7,7 @@ from podwright.frameworks.write import shape as has
 from podwright.frameworks.write.launch import File, Launch, Need, Run
 from podwright.frameworks.write.shape import Shape, features, lacking, mlp_feature, shape_of
 from podwright.frameworks.write.templates import filled
+from podwright.model.assemble import UNSCALED_LENGTH
 from podwright.model.operations import Projection
 from podwright.model.spec import LatentAttention
 from podwright.training.job import Job
@@ -40,7 +41,6 @@ _MODULES: dict[Projection, str] = {
     "up": "w3",
     "down": "w2",
 }
-_UNSCALED = "original_max_position_embeddings"
 
 
 def job_faults(job: Job) -> Iterator[str]:
@@ -183,12 +183,14 @@ def _rope(shape: Shape, seq_len: int) -> dict[str, object]:
     if scaling["kind"] == "llama3" and _scales(shape):
         names = {"factor": "scaling_factor"}
     elif scaling["kind"] == "yarn":
-        names = {"factor": "rope_factor", _UNSCALED: "original_seq_len"}
+        names = {"factor": "rope_factor", UNSCALED_LENGTH: "original_seq_len"}
     else:
         return rope | {"scaling": "none"}
     known = ("factor", "low_freq_factor", "high_freq_factor", "beta_fast", "beta_slow", "truncate")
     settings = {key: scaling[key] for key in known if key in scaling}
-    settings |= {_UNSCALED: int(scaling[_UNSCALED])} if _UNSCALED in scaling else {}
+    settings |= (
+        {UNSCALED_LENGTH: int(scaling[UNSCALED_LENGTH])} if UNSCALED_LENGTH in scaling else {}
+    )
     renamed = {names.get(key, key): value for key, value in settings.items()}
     return rope | {"scaling": scaling["kind"].removesuffix("3")} | renamed
 

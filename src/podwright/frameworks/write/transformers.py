@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from podwright.frameworks.write import zero
-from podwright.frameworks.write.launch import File, Launch, Need, Run, hub_id
+from podwright.frameworks.write.launch import DTYPES, File, Launch, Need, Run, hub_id
 from podwright.frameworks.write.templates import filled
 from podwright.model.adapters import Lora
 from podwright.model.buildable import DECODERS, transformers_config, why_unbuildable
@@ -14,7 +14,6 @@ from podwright.model.spec import LatentAttention, ModelSpec
 from podwright.training.job import Job
 
 VERSION = f"transformers 5.27.1 and PEFT 0.22.0, with {zero.VERSION} for ZeRO"
-_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 _OPTIMIZERS = {
     "adamw": "adamw_torch",
     "adamw-bf16": "adamw_torch",
@@ -150,10 +149,10 @@ def _keeps_fp32(job: Job) -> bool:
 def _loading(run: Run) -> dict[str, object]:
     job, lora = run.job, run.job.lora
     if lora:
-        dtype = _DTYPES.get(lora.base_precision or "", _DTYPES[job.precision])
+        dtype = DTYPES.get(lora.base_precision or "", DTYPES[job.precision])
     else:  # DeepSpeed makes its own master copy. Without it, autocast narrows the fp32 weights.
         autocasts = _keeps_fp32(job) and not zero.zero_stage(run)
-        dtype = "float32" if autocasts else _DTYPES[job.precision]
+        dtype = "float32" if autocasts else DTYPES[job.precision]
     loading: dict[str, object] = {"dtype": dtype}
     sinks = any(getattr(each, "sinks", False) for each in job.attentions)
     if job.stack.attention == "standard":
@@ -164,7 +163,7 @@ def _loading(run: Run) -> dict[str, object]:
 
 
 def _quantization(run: Run, lora: Lora) -> dict[str, object] | None:
-    dtype = _DTYPES[run.job.precision]
+    dtype = DTYPES[run.job.precision]
     if lora.base_precision == "int8":
         return {"load_in_8bit": True}
     if lora.base_precision not in ("nf4", "fp4"):

@@ -3,13 +3,12 @@
 import json
 from collections.abc import Iterator
 
-from podwright.frameworks.write.launch import Launch, Need, hub_id, options
+from podwright.frameworks.write.launch import DTYPES, Launch, Need, hub_id, options
 from podwright.model.inputs import kind_of
 from podwright.serving.replica import Replica
 
 VERSION = "vLLM 0.35.0"
-_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
-_CACHES = {**_DTYPES, "fp8": "fp8", "int8": "int8_per_token_head"}
+_CACHES = {**DTYPES, "fp8": "fp8", "int8": "int8_per_token_head"}
 
 
 def faults(replica: Replica) -> Iterator[str]:
@@ -33,7 +32,7 @@ def launch(replica: Replica, *, context: int | None, shares_prefixes: bool) -> L
     form = "" if on_load else f" in {weights or precisions.wide}"
     whole_prompt = (context or 0) * (kind_of(model) != "decoder")  # only decoders' go in chunks
     settings = {
-        "dtype": _DTYPES[precisions.wide],
+        "dtype": DTYPES[precisions.wide],
         "quantization": on_load and "fp8_per_tensor",
         "kv-cache-dtype": "auto"
         if precisions.cache == precisions.wide

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from podwright.api.run_history import METRICS, Curve, RunHistory
+from podwright.base.options import flag
 from podwright.report.pages.page import Chart, Citation, KeyFigure, Page, Table
 from podwright.report.pages.plots import Trace, band, guide
 from podwright.report.pages.style import BLUE, GREEN, ORANGE, RED, figure
@@ -26,7 +27,7 @@ _MOST_MARKERS = 40
 
 
 def run_page(history: RunHistory) -> Page:
-    flags = " ".join(f"--{key.replace('_', '-')} {value}" for key, value in history.recipe.items())
+    flags = " ".join(f"{flag(key)} {value}" for key, value in history.recipe.items())
     lines = {"On": history.cluster, "Layout": history.layout, "Recipe": flags}
     return Page(
         title=f"A training run of {history.model}" if history.model else "A training run",

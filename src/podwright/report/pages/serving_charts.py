@@ -6,6 +6,7 @@ from itertools import cycle
 from podwright.api.serving_fleet import FleetOption
 from podwright.api.serving_replica import ReplicaFit
 from podwright.api.serving_result import FrontierPoint, ServingPlan
+from podwright.base.words import plural
 from podwright.economics.hosting import Hosting
 from podwright.report.costing import usd
 from podwright.report.hosting import verdict_line, volume_line
@@ -23,7 +24,7 @@ from podwright.report.pages.style import (
 )
 from podwright.report.pages.time_and_cost import Offering, time_and_cost
 from podwright.report.serving import FRONTIER
-from podwright.report.serving_replica import degrees, duration, ms, plural
+from podwright.report.serving_replica import degrees, duration, ms
 from podwright.report.serving_tables import unit_of
 from podwright.report.text import digits
 

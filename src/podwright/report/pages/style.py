@@ -14,7 +14,6 @@ SKY, RED, YELLOW = "#56b4e9", "#d55e00", "#f0e442"
 INK, MUTED, GREY, FAINT = "#1c2530", "#5b6673", "#a9b1bb", "#e6e9ed"
 PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, RED, MUTED, YELLOW)
 BAND = "rgba(0, 114, 178, 0.14)"  # a range around a blue line
-SCALE = ((0, "#eef6fb"), (0.5, SKY), (1, "#003f63"))  # from little to much
 
 # Compute is blue, traffic is warm, the update is green, and waiting is grey.
 TIME_COLOURS = {

@@ -5,6 +5,7 @@ from typing import Any
 
 from podwright.api.estimate import Estimate
 from podwright.api.placement import GroupMap, RankMap, rank_map
+from podwright.base.words import listed
 from podwright.report.pages.page import Chart
 from podwright.report.pages.plots import Trace
 from podwright.report.pages.style import FAINT, INK, MUTED, TIME_COLOURS, figure
@@ -75,15 +76,11 @@ def _takeaway(estimate: Estimate, ranks: RankMap) -> str:
         return f"All traffic stays inside one {domain}."
     network = f"crosses the {estimate.network_gbps:g} Gbit/s network"
     if not inside:
-        return f"Traffic for {_listed(across)} {network} between {domain}s."
+        return f"Traffic for {listed(across)} {network} between {domain}s."
     return (
-        f"Traffic for {_listed(inside)} stays inside a {domain}; that for {_listed(across)} "
+        f"Traffic for {listed(inside)} stays inside a {domain}; that for {listed(across)} "
         f"{network}."
     )
-
-
-def _listed(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def _starts(ranks: RankMap, group: GroupMap) -> dict[int, int]:

@@ -6,13 +6,13 @@ from itertools import cycle, pairwise
 
 from podwright.api.sources import slice_measurements
 from podwright.api.wiring import WiredSlice, Wiring
+from podwright.base.words import plural
 from podwright.report.pages.citations import TPU_V4_PAPER, cited
 from podwright.report.pages.page import Cell, Chart, Page, Table
 from podwright.report.pages.plots import Series, Trace, percents, side_by_side
 from podwright.report.pages.screen_rows import by_label, details
 from podwright.report.pages.style import BLUE, FAINT, GREEN, INK, ORANGE, PINK, RED, SKY, figure
 from podwright.report.pages.torus import torus_figure
-from podwright.report.serving_replica import plural
 from podwright.report.text import under
 from podwright.report.wiring import notes_on, summary_rows, swap_lines
 
