@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from podwright.base.words import listed
 from podwright.frameworks.write import shape as has
 from podwright.frameworks.write.shape import Shape, features, lacking, mlp_feature, shape_of
 from podwright.model.assemble import UNSCALED_LENGTH
@@ -50,7 +51,7 @@ def model_faults(job: Job) -> Iterator[str]:
         return
     shape = shape_of(job.model)
     if absent := sorted(always.difference(features(job))):
-        yield f"a model like its {block} blocks but without {has.listed(absent)}"
+        yield f"a model like its {block} blocks but without {listed(absent)}"
     elif block == "deepseek" and shape.experts and shape.experts.shared:
         if (
             shape.leading_dense_layers is None
