@@ -89,8 +89,8 @@ def _summary(docstring: str | None) -> str:
 
 def _register(group: typer.Typer, *commands: Callable[..., None], panel: str | None = None) -> None:
     for command in commands:
-        summary = _summary(command.__doc__)
-        group.command(cls=_Command, rich_help_panel=panel, short_help=summary)(command)
+        name, summary = command.__name__, _summary(command.__doc__)
+        group.command(name, cls=_Command, rich_help_panel=panel, short_help=summary)(command)
 
 
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
@@ -141,6 +141,9 @@ def main() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe has no block characters
+    # Typer builds every command's options before it picks one: a tenth of a plan's time.
+    asked = [c for c in app.registered_commands if [c.name] == sys.argv[1:2]]
+    app.registered_commands = asked or app.registered_commands
     try:
         try:
             app(prog_name="podwright")
