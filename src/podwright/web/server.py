@@ -7,10 +7,12 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import streamlit as st
+from starlette.middleware import Middleware
 
 from podwright.base.errors import RunError
 from podwright.web import tasks
 from podwright.web.forms import FORMS
+from podwright.web.origin import own_origin_only
 from podwright.web.pool import POOL
 
 
@@ -32,4 +34,8 @@ async def _with_workers(_: object) -> AsyncIterator[None]:
         POOL.close()
 
 
-app = st.App(Path(__file__).with_name("script.py"), lifespan=_with_workers)
+app = st.App(
+    Path(__file__).with_name("script.py"),
+    lifespan=_with_workers,
+    middleware=[Middleware(own_origin_only)],
+)
