@@ -3,21 +3,16 @@
 import html
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from podwright.report.pages.page import Page
-from podwright.report.pages.write import render_html
+from podwright.report.pages.write import templates
 from podwright.report.text import printable
-
-_BODY = re.compile(r'<main>(.*?)(<section class="card" id="table">.*)</main>', re.DOTALL)
-_DETAILS = re.compile(r'<dl class="details">.*?</dl>', re.DOTALL)
-_WARNINGS = re.compile(r'<section class="card warnings".*?</section>', re.DOTALL)
 
 
 class Parts(NamedTuple):
-    """A report without its charts, cut where the form and the charts go in."""
+    """A report without its charts, parted where the form and the charts go in."""
 
     lead: str
     details: str
@@ -25,14 +20,14 @@ class Parts(NamedTuple):
 
 
 def parts_of(page: Page) -> Parts:
-    """Users' text is escaped by then, so it cannot move a cut."""
-    ((top, basis),) = _BODY.findall(render_html(replace(page, draw=tuple)))
-    cards = _WARNINGS.findall(top)
-    cards += [f'<section class="card">{found}</section>' for found in _DETAILS.findall(top)]
+    parts: Any = templates().get_template("parts.html").module
+    cards = str(parts.warnings(page)).strip()
+    if page.details:
+        cards += f'<section class="card">{parts.details(page)}</section>'
     return Parts(
-        lead=_framed(_WARNINGS.sub("", _DETAILS.sub("", top))),
-        details=_framed("".join(cards)) if cards else "",
-        basis=_framed(basis.replace("<a ", '<a target="_blank" ')),
+        lead=_framed(parts.lead(page, with_details=False)),
+        details=_framed(cards) if cards else "",
+        basis=_framed(str(parts.basis(page, command=None)).replace("<a ", '<a target="_blank" ')),
     )
 
 

@@ -6,16 +6,21 @@ import hashlib
 import io
 import math
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from importlib.resources import files
 from numbers import Integral
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from podwright.base.errors import InputError
 from podwright.base.files import Source, write_whole
 from podwright.report.pages.page import Cell, Page, Table
 from podwright.report.pages.style import CONFIG
 from podwright.report.text import printable
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 MOST_ROWS_SHOWN = 200  # in HTML; the CSV has them all
 _STARTS_A_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # also at full width
@@ -63,12 +68,11 @@ def page_of(result: object) -> Page:
     return draw(result)
 
 
-def render_html(page: Page, command: str | None = None) -> str:
+@cache
+def templates() -> "Environment":
     from importlib.metadata import version
 
     from jinja2 import Environment, PackageLoader, StrictUndefined
-    from plotly.io.json import to_json_plotly
-    from plotly.offline import get_plotlyjs
 
     pages = Environment(
         loader=PackageLoader(__package__),
@@ -78,19 +82,30 @@ def render_html(page: Page, command: str | None = None) -> str:
         lstrip_blocks=True,
     )
     pages.filters |= {"text": printable, "cell": _shown}
+    pages.globals.update(
+        version=version("podwright"), most_rows=MOST_ROWS_SHOWN, numeric_columns=_numeric_columns
+    )
+    return pages
+
+
+def render_html(page: Page, command: str | None = None) -> str:
+    from plotly.io.json import to_json_plotly
+    from plotly.offline import get_plotlyjs
+
     own_script = (files(__package__) / "templates" / "page.js").read_text("utf-8")
     scripts = [get_plotlyjs(), own_script] if page.charts else []
     drawn = {"config": CONFIG, "figures": [chart.figure for chart in page.charts]}
-    return pages.get_template("page.html").render(
-        page=page,
-        command=command,
-        version=version("podwright"),
-        most_rows=MOST_ROWS_SHOWN,
-        numeric=_numeric_columns(page.table),
-        # Without a "<", nothing in the data can end its element.
-        drawn=to_json_plotly(drawn).replace("<", "\\u003c"),
-        scripts=scripts,
-        script_hashes=" ".join(map(_hash, scripts)) or "'none'",
+    return (
+        templates()
+        .get_template("page.html")
+        .render(
+            page=page,
+            command=command,
+            # Without a "<", nothing in the data can end its element.
+            drawn=to_json_plotly(drawn).replace("<", "\\u003c"),
+            scripts=scripts,
+            script_hashes=" ".join(map(_hash, scripts)) or "'none'",
+        )
     )
 
 
