@@ -40,6 +40,25 @@ def test_mixtral_without_expert_parallelism_is_told_to_use_it():
     assert mixtral(measured="5.5s", tp=2, ep=8).measured == "inside"
 
 
+def test_a_fusion_that_only_saves_launches_is_doubted_on_the_screen():
+    host_bound = diagnose(MIXTRAL, on="16xh100", measured="10s")
+    assert "likely gain less: --moe-router-fusion" in host_bound.notes[-1]
+    chip_bound = diagnose(MIXTRAL, on="16xh100", measured="10s", seq_len="32k")
+    assert not any("likely gain less" in note for note in chip_bound.notes)
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        "base_model: Qwen/Qwen3-8B\nsequence_len: 2048\nload_in_4bit: true",
+        "model_name_or_path: Qwen/Qwen3-8B\nfinetuning_type: full\nquantization_bit: 4",
+    ],
+)
+def test_a_quantized_base_without_an_adapter_is_refused_as_its_framework_does(tmp_path, recipe):
+    with pytest.raises(podwright.InputError, match="nf4 cannot be trained"):
+        diagnose(saved(tmp_path, "a.yaml", recipe), on="1xh100")
+
+
 def test_qwen3_32b_under_zero_2_is_cured_by_zero_3():
     found = diagnose(ZERO_2, model="qwen3-32b", on="8xh200", seq_len="1k")
     layout, cure = found.estimate.layout, found.suggestions[0]

@@ -35,7 +35,18 @@ from podwright.training.options import Options, given, pins_from, tokens_from
 from podwright.training.pricing import Pricer
 from podwright.training.search import complete
 from podwright.training.space import NoLayoutError
-from podwright.training.tuning import SWITCHES, Tweak, cures, one_a_knob, speedups, switched, tweaks
+from podwright.training.tuning import (
+    FUSIONS,
+    SWITCHES,
+    Tweak,
+    cures,
+    one_a_knob,
+    speedups,
+    switched,
+    tweaks,
+)
+
+_HOST_BOUND = 0.1  # of a step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,7 +136,7 @@ def diagnose(
         overflow=overflow_of(estimate),
         measured_s=measured_s,
         measured=timing_of(measured_s, estimate),
-        notes=(*setup.notes, *(note for note in estimate.notes if "cannot launch" not in note)),
+        notes=(*setup.notes, *_notes(estimate, suggestions)),
         estimate=estimate,
     )
 
@@ -201,6 +212,17 @@ def _tweaks(
         for tweak in tweaks(pricer, row, profile, [*more, hiding])
         if tweak.change.knob != "zero" or (tweak.change is hiding) == (tweak.row.zero[0] >= least)
     ]
+
+
+def _notes(estimate: Estimate, suggestions: tuple[Suggestion, ...]) -> Iterator[str]:
+    yield from (note for note in estimate.notes if "cannot launch" not in note)
+    waiting = estimate.time_s["launches"] / estimate.step_time_s
+    fusing = [each.words for each in suggestions if each.options.keys() & FUSIONS.keys()]
+    if fusing and waiting > _HOST_BOUND:
+        yield (
+            f"The chip waits for the host for {waiting:.0%} of the step. No measured pair of runs "
+            f"tests what fewer launches save, so these likely gain less: {', '.join(fusing)}."
+        )
 
 
 def _understood(settings: Settings, estimate: Estimate) -> Iterator[Setting]:

@@ -186,7 +186,7 @@ def _lora(model: ModelSpec, options: Options) -> Lora | None:
         if base in QUANTIZED_BITS:
             raise InputError(
                 f"Weights in {base} cannot be trained, only adapted. Add --lora RANK, as in "
-                "--lora 16, or leave --base-precision out."
+                "--lora 16, or do not quantize the base."
             )
         for name in options.keys() & {"lora_targets", "base_precision"}:
             raise InputError(f"{flag(name)} needs LoRA. Add --lora RANK, as in --lora 16.")

@@ -24,7 +24,7 @@ _MOST_CURES_THAT_CHANGE_LEARNING = 2
 _MOST_SPEEDUPS = 5
 # What a stack does in its best-known runs, and a launch file may leave off.
 _OVERLAPS: dict[str, Overlap] = {"dp_overlap": "dp", "pp_overlap": "pp", "ep_overlap": "ep"}
-_FUSIONS: dict[str, Fusion] = {
+FUSIONS: dict[str, Fusion] = {
     "fused_loss": "loss",
     "fused_permute": "permute",
     "fused_route": "route",
@@ -33,7 +33,7 @@ _FUSIONS: dict[str, Fusion] = {
 }
 SWITCHES = (
     *_OVERLAPS,
-    *_FUSIONS,
+    *FUSIONS,
     *("grouped_experts", "deduplicates_dispatch", "narrow_gradients", "compiled_loss", "fsdp"),
 )
 # Each flag of a layout, with those that have to follow it.
@@ -62,9 +62,9 @@ def switched(stack: Stack, name: str, on: bool) -> Stack:
     if name in _OVERLAPS:
         others = tuple(overlap for overlap in stack.overlaps if overlap != _OVERLAPS[name])
         return replace(stack, overlaps=(*others, _OVERLAPS[name]) if on else others)
-    if name in _FUSIONS:
-        rest = tuple(work for work in stack.fused if work != _FUSIONS[name])
-        return replace(stack, fused=(*rest, _FUSIONS[name]) if on else rest)
+    if name in FUSIONS:
+        rest = tuple(work for work in stack.fused if work != FUSIONS[name])
+        return replace(stack, fused=(*rest, FUSIONS[name]) if on else rest)
     match name:
         case "grouped_experts":
             return replace(stack, grouped_experts=on)
@@ -167,7 +167,7 @@ def _software(job: Job, layout: Layout) -> Iterator[Change]:
     def change(options: Mapping[str, int | str], changed: Stack) -> Change:
         return Change(next(iter(options)), options, replace(job, stack=changed), None)
 
-    for name in (*_OVERLAPS, *_FUSIONS, "grouped_experts", "deduplicates_dispatch"):
+    for name in (*_OVERLAPS, *FUSIONS, "grouped_experts", "deduplicates_dispatch"):
         if _has(own, name) and not _has(stack, name):
             yield change({name: True}, switched(stack, name, True))
     if stack.attention == "standard" and job.precision != "fp32":
@@ -188,4 +188,4 @@ def _software(job: Job, layout: Layout) -> Iterator[Change]:
 def _has(stack: Stack, name: str) -> bool:
     if name in _OVERLAPS:
         return _OVERLAPS[name] in stack.overlaps
-    return _FUSIONS[name] in stack.fused if name in _FUSIONS else bool(getattr(stack, name))
+    return FUSIONS[name] in stack.fused if name in FUSIONS else bool(getattr(stack, name))

@@ -83,8 +83,6 @@ def _targets(values: Values) -> str | Assumed | None:
 
 
 def _base_precision(values: Values) -> str | None:
-    if not _adapts(values):
-        return None
     stored = {"load_in_4bit": "nf4", "load_in_8bit": "int8", "gptq": "int4"}
     return next((name for key, name in stored.items() if values.on(key)), None)
 

@@ -67,7 +67,7 @@ def _optimizer(values: Values, keeps_master: bool) -> str | Assumed:
 
 
 def _base_precision(values: Values) -> str | None:
-    bits = values.whole("quantization_bit") if _adapts(values) else None
+    bits = values.whole("quantization_bit")
     if bits is None:
         return None
     if bits > 4:
