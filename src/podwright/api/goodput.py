@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from podwright.base.files import Source
+from podwright.base.options import checked_seed
 from podwright.base.units import parse_share
 from podwright.hardware.load import load_chip
 from podwright.pod.availability import (
@@ -15,7 +16,6 @@ from podwright.pod.availability import (
     switched_goodput,
 )
 from podwright.pod.pod import Pod, pod_of
-from podwright.pod.settings import checked_seed
 from podwright.pod.shapes import offered_sizes, offered_slices, read_slice, static_block
 
 

@@ -67,7 +67,7 @@ def home_of(adapter: SavedAdapter, base: Path) -> Path:
 
 def _run_folder(adapter: Path) -> Path:
     """A merged run keeps its adapter a level down."""
-    from podwright.engine.run.folder import ADAPTER, RUN
+    from podwright.engine.run.names import ADAPTER, RUN
 
     folder = adapter.resolve()
     above = _run_in(folder.parent) if folder.name == ADAPTER else None

@@ -7,7 +7,7 @@ from typing import Any
 from podwright.base.errors import InputError
 from podwright.engine.adapter_config import SavedAdapter
 from podwright.engine.origin import Origin
-from podwright.engine.run.folder import ADAPTER, BASE
+from podwright.engine.run.names import ADAPTER, BASE
 from podwright.engine.run.recipe import ALPHA_A_RANK, LORA_RATE, Recipe
 from podwright.model.adapters import Lora
 from podwright.model.load import CONFIG

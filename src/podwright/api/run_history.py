@@ -17,9 +17,8 @@ from podwright.base.files import Source, read_json, read_text, unversioned
 from podwright.base.paths import expanded
 from podwright.base.ranges import Range
 from podwright.base.units import MIB
+from podwright.engine.run.names import METRICS, PREDICTED, RUN, RUN_VERSION
 
-RUN, METRICS, PREDICTED = "run.json", "metrics.jsonl", "predicted.json"
-RUN_VERSION = 1
 MAX_METRICS_BYTES = 256 * MIB  # over a million steps
 COLUMNS = (
     *("step", "loss", "validation_loss", "balance_loss", "grad_norm", "lr"),

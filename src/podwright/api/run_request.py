@@ -19,15 +19,8 @@ from podwright.base.options import Size
 from podwright.base.units import parse_share, parse_size
 from podwright.engine.launch.joined import Place
 from podwright.engine.origin import Origin, open_model, open_spec
-from podwright.engine.run.folder import (
-    PIXELS,
-    PREDICTED,
-    TOKENS,
-    Run,
-    base_digest,
-    claimed,
-    weights_digest,
-)
+from podwright.engine.run.folder import Run, base_digest, claimed, weights_digest
+from podwright.engine.run.names import PIXELS, PREDICTED, TOKENS
 from podwright.engine.run.order import Order
 from podwright.engine.run.prepare import earlier_run, prepare
 from podwright.engine.run.recipe import (

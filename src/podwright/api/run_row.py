@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from podwright.api.trained import Trained
 from podwright.base.files import read_text, write_whole
-from podwright.engine.run.folder import BASE, TABLE
+from podwright.engine.run.names import BASE, TABLE
 from podwright.engine.run.order import Order
 from podwright.hardware.catalog import chip_key
 from podwright.model.adapters import Lora

@@ -10,6 +10,7 @@ from typing import Any
 from podwright.api.printed import Printed
 from podwright.base.errors import InputError, quoted, unknown
 from podwright.base.files import Source
+from podwright.base.options import checked_seed
 from podwright.base.ranges import Range
 from podwright.base.units import parse_size
 from podwright.campaign.scaling.curves import LossPoint, best_losses
@@ -128,8 +129,11 @@ def fit_scaling_law(
     `drop_highest` leaves out that many of each source's highest losses. `predict` takes
     PARAMS:TOKENS, like "7B:2T". `out` saves the law for `scale_budget`.
     """
-    _check_whole(drop_highest, "--drop-highest", MAX_RUNS)
-    _check_whole(seed, "--seed", 2**32 - 1)
+    if type(drop_highest) is not int or not 0 <= drop_highest <= MAX_RUNS:
+        raise InputError(
+            f"--drop-highest is {quoted(drop_highest)}. Give a whole number from 0 to {MAX_RUNS:,}."
+        )
+    seed = checked_seed(seed)
     asked = [_point(text) for text in ([predict] if isinstance(predict, str) else predict)]
     if out is not None and Path(out).suffix.lower() != ".toml":
         raise InputError(f"--out {quoted(os.fspath(out))} is no TOML file. Name it like law.toml.")
@@ -157,11 +161,6 @@ def fit_scaling_law(
     return ScalingFits(
         fits=tuple(fits), refused=refused, resamples=RESAMPLES, seed=seed, notes=notes
     )
-
-
-def _check_whole(value: int, flag: str, most: int) -> None:
-    if type(value) is not int or not 0 <= value <= most:
-        raise InputError(f"{flag} is {quoted(value)}. Give a whole number from 0 to {most:,}.")
 
 
 def _point(text: str) -> tuple[int, int]:

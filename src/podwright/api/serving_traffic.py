@@ -9,8 +9,8 @@ import numpy as np
 
 from podwright.api.serving_options import ServingOptions, read_rate, size_of, targets_from
 from podwright.base.columns import Ints
-from podwright.base.errors import InputError, quoted
-from podwright.base.options import flag
+from podwright.base.errors import InputError
+from podwright.base.options import checked_seed, flag
 from podwright.base.units import MAX_DAYS, parse_duration_s, parse_share
 from podwright.model.spec import ModelSpec
 from podwright.serving.lengths import Lengths, lengths_of, without_prefixes
@@ -141,9 +141,7 @@ def _load(options: ServingOptions, lengths: Lengths) -> Load:
             "fewer. Count the prefix in the input."
         )
     usual_spread = LENGTH_SPREAD if lengths.reads_text or lengths.writes else 0
-    seed, deadline = options.get("seed", 0), options.get("deadline")
-    if type(seed) is not int or not 0 <= seed < 2**63:
-        raise InputError(f"--seed {quoted(seed)} is out of range. Give a whole number from 0.")
+    seed, deadline = checked_seed(options.get("seed", 0)), options.get("deadline")
     return Load(
         input_tokens=inputs + lengths.fixed_tokens,
         output_tokens=outputs,

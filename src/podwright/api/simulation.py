@@ -10,6 +10,7 @@ import numpy as np
 
 from podwright.base.errors import InputError
 from podwright.base.files import Source
+from podwright.base.options import checked_seed
 from podwright.base.ranges import Range
 from podwright.hardware.load import load_chip
 from podwright.hardware.slices import Slice
@@ -23,7 +24,6 @@ from podwright.pod.settings import (
     MS_PER_DAY,
     Overheads,
     Reliability,
-    checked_seed,
     overheads_from,
     reliability_from,
 )

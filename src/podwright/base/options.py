@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from podwright.base.errors import InputError, quoted
+
 Size = int | str  # 8192 or "8k"
 
 
@@ -13,3 +15,9 @@ def flag(name: str) -> str:
 
 def stated(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def checked_seed(seed: object) -> int:
+    if type(seed) is not int or not 0 <= seed < 2**64:
+        raise InputError(f"--seed is {quoted(seed)}. Give a whole number from 0 to {2**64 - 1}.")
+    return seed

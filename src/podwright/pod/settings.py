@@ -87,9 +87,3 @@ def duration_or(name: str, value: str | None, what: str, least_s: float = 0) -> 
 
 def _duration_s(value: str, what: str, least_s: float) -> float:
     return parse_duration_s(value, what, least_s=least_s, most_days=MAX_DAYS)
-
-
-def checked_seed(seed: int) -> int:
-    if type(seed) is not int or not 0 <= seed < 2**64:
-        raise InputError(f"--seed is a whole number from 0 to {2**64 - 1}. Give one such as 1.")
-    return seed

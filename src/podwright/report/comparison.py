@@ -26,7 +26,7 @@ from podwright.report.text import count, digits, listing, printable, under
 Ran = Sequence[tuple[ClusterOption, Campaign]]
 
 RANGES = (
-    "Under each median is its range: 80% for days. The others also span what is published: the "
+    "Under each median is its range: 80% for the time. The others also span what is published: the "
     "cheapest to the dearest price, the least to the most draw, and the best to the worst fleet."
 )
 
@@ -147,13 +147,15 @@ def _by_chip(chips: Ran, fact: Callable[[ClusterOption], str]) -> list[str]:
 
 
 def _merged(ran: Ran, lines: Callable[[ClusterOption, Campaign], Sequence[str]]) -> list[str]:
-    """Each line once, behind the clusters that it is about unless that is all of them."""
+    """Each line once, behind the clusters that it is about, where that needs saying."""
     said: dict[str, list[str]] = {}
     for option, campaign in ran:
         for line in lines(option, campaign):
             said.setdefault(line, []).append(option.name)
     return [
-        line if len(names) == len(ran) else f"{', '.join(names)}: {line}"
+        line
+        if len(names) == len(ran) or line.startswith(f"{', '.join(names)} ")
+        else f"{', '.join(names)}: {line}"
         for line, names in said.items()
     ]
 

@@ -10,7 +10,8 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import podwright
-from podwright.engine.run.folder import TOKENS, read_run
+from podwright.engine.run.folder import read_run
+from podwright.engine.run.names import TOKENS
 from podwright.engine.text.batches import Batches, split_rows
 from tests.engine import cases
 from tests.engine.run import runs

@@ -15,7 +15,8 @@ import transformers
 import podwright
 from podwright.api.run_history import run_history
 from podwright.engine.launch import local
-from podwright.engine.run.folder import TOKENS, read_run
+from podwright.engine.run.folder import read_run
+from podwright.engine.run.names import TOKENS
 from podwright.engine.text.batches import Batches, split_windows
 from tests.engine.run import runs
 

@@ -15,7 +15,7 @@ from annotated_types import Ge
 from podwright.base.errors import InputError
 from podwright.base.files import read_json, unversioned, versioned, write_whole
 from podwright.base.records import Record, from_data, to_data
-from podwright.engine.run.folder import CHECKPOINTS
+from podwright.engine.run.names import CHECKPOINTS
 
 CHECKPOINT_VERSION = 1
 KEPT = 2

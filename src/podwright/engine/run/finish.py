@@ -6,7 +6,8 @@ from pathlib import Path
 
 from podwright.engine.adapter_config import ADAPTER_CONFIG, ADAPTER_WEIGHTS, SavedAdapter
 from podwright.engine.run import checkpoints
-from podwright.engine.run.folder import BASE, unwritten
+from podwright.engine.run.folder import unwritten
+from podwright.engine.run.names import BASE
 from podwright.engine.run.order import Order
 from podwright.engine.weights.adapter_files import merge, read_checkpoint, write_adapter
 from podwright.engine.weights.boxes import LOGITS, LOGITS_BIAS, Piece

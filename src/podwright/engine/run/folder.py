@@ -17,6 +17,15 @@ from podwright.base.paths import DRAFTS
 from podwright.base.records import Record, from_data, to_data
 from podwright.base.units import MIB
 from podwright.engine.adapter_config import ADAPTER_CONFIG
+from podwright.engine.run.names import (
+    CHECKPOINTS,
+    METRICS,
+    PIXELS,
+    PREDICTED,
+    RUN,
+    RUN_VERSION,
+    TOKENS,
+)
 from podwright.engine.run.recipe import Recipe
 from podwright.engine.text.corpus import Corpus
 from podwright.engine.text.sources import reading
@@ -26,12 +35,6 @@ from podwright.model.load import CONFIG
 from podwright.model.spec import ModelSpec, Tower
 from podwright.model.weight_files import weight_files
 
-RUN_VERSION = 1
-RUN, TOKENS, METRICS = "run.json", "tokens.bin", "metrics.jsonl"
-PIXELS = "pixels.bin"
-CHECKPOINTS, TABLE = "checkpoints", "runs.csv"
-ADAPTER, BASE = "adapter", "base"  # beside merged weights; of an adapter on fresh weights
-PREDICTED = "predicted.json"  # the plan of the latest command
 _LOCK = ".lock"
 # What may lie in a new run's folder: the command's own log, and what file systems put there.
 _BYSTANDER = re.compile(r"\..*|lost\+found|.*\.(log|out|err)")

@@ -17,7 +17,7 @@ from podwright.engine.parallel.split_model import SplitModel
 from podwright.engine.run import checkpoints, metrics
 from podwright.engine.run.feed import Feed
 from podwright.engine.run.finish import fill_start, write_result
-from podwright.engine.run.folder import METRICS
+from podwright.engine.run.names import METRICS
 from podwright.engine.run.order import Ending, Order
 from podwright.engine.run.saver import Saver
 from podwright.engine.seeds import seed_of

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from podwright.base.errors import InputError
 from podwright.engine.run import checkpoints
-from podwright.engine.run.folder import RUN, Run, has_begun, has_result, read_run, write_run
+from podwright.engine.run.folder import Run, has_begun, has_result, read_run, write_run
+from podwright.engine.run.names import RUN
 from podwright.engine.text.corpus import Corpus
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from podwright.api.run_history import METRICS, Curve, RunHistory
+from podwright.api.run_history import Curve, RunHistory
 from podwright.base.options import flag
+from podwright.engine.run.names import METRICS
 from podwright.report.pages.page import Chart, Citation, KeyFigure, Page, Table
 from podwright.report.pages.plots import Trace, band, guide
 from podwright.report.pages.style import BLUE, GREEN, ORANGE, RED, figure
