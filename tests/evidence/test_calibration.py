@@ -88,7 +88,9 @@ def test_a_saved_plan_carries_its_profile(profile, tmp_path):
     best.save(tmp_path / "plan.json")
     profile.unlink()
     again = podwright.estimate(plan=tmp_path / "plan.json")
-    assert (again.step_time_s, again.calibrated_on_runs) == (best.step_time_s, 3)
+    # Sums over one row and over many differ in their last bit.
+    assert again.step_time_s == pytest.approx(best.step_time_s, rel=1e-12)
+    assert again.calibrated_on_runs == 3
 
 
 def test_a_version_1_profile_opens(tmp_path):

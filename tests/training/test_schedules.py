@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from podwright.training.schedules import bubble_s, stages_in_flight
+from podwright.training.schedules import bubble_s, lockstep_s, stages_in_flight
 from podwright.training.stages import stage_slots
 from podwright.training.timeline_orders import orders
 from tests.training import simulation
@@ -19,7 +19,7 @@ EVERY = WHOLE_BACKWARD + ZERO_BUBBLE + DUALPIPE
 RATIOS = [(1, 2, 1), (1, 2.3, 0.7), (1, 3.2, 0.8), (1, 2, 1.2)]
 
 
-def error(schedule, pp, vpp, count, ratio, stage_costs=None):
+def error(schedule, pp, vpp, count, ratio, stage_costs=None, stall_s=0):
     """Of the closed form's step, relative to the simulated one."""
     costs = np.ones(pp * vpp) if stage_costs is None else stage_costs
     ranks = orders(schedule, pp, vpp, count)
@@ -37,7 +37,22 @@ def error(schedule, pp, vpp, count, ratio, stage_costs=None):
         weight_s=weight_s,
         whole_model_s=np.array([costs.sum() * (ratio[0] + ratio[1])]),
     )
-    return (count * (forward_s + backward_s) + idle_s).item() / simulated_s - 1
+    return (count * (forward_s + backward_s) + idle_s + stall_s).item() / simulated_s - 1
+
+
+def cut_error(schedule, pp, vpp, count, ratio, depth, head):
+    """The same for a model of `depth` blocks, whose head costs as much as `head` of them."""
+    slots = stage_slots(depth, pp * vpp)
+    costs = np.add.reduceat([0, *[1] * depth, head], np.cumsum(slots) - slots)
+    stall_s = lockstep_s(
+        one_row(schedule=schedule, pp=pp, vpp=vpp),
+        np.array([count]),
+        places=np.array([depth + 2]),
+        block_s=np.array(ratio)[:, None],
+        head_s=np.array([head * (ratio[0] + ratio[1])]),
+    )
+    uneven = vpp > 1 and depth % (pp * vpp) > 0
+    return error(schedule, pp, vpp, count, ratio, costs, stall_s * uneven)
 
 
 def counts(schedule, pp):
@@ -124,14 +139,21 @@ def test_uneven_stages_are_within_2_percent_on_average_and_15_at_worst(schedule,
     for _ in range(60):
         pp = int(random.choice([2, 4, 8]))
         depth = int(random.integers(2 * pp * vpp, 8 * pp * vpp))
-        layers = np.array([0.02, *[1] * depth, random.uniform(0.2, 4)])
-        slots = stage_slots(depth, pp * vpp)
-        costs = np.add.reduceat(layers, np.cumsum(slots) - slots)
+        head = random.uniform(0.2, 4)
         ratio = (1, random.uniform(2, 3.2), random.uniform(0.6, 1))
         count = int(random.choice(counts(schedule, pp)))
-        errors.append(abs(error(schedule, pp, vpp, count, ratio, costs)))
+        errors.append(abs(cut_error(schedule, pp, vpp, count, ratio, depth, head)))
     assert np.mean(errors) < 0.02
     assert max(errors) < 0.15
+
+
+@pytest.mark.parametrize("schedule", ["interleaved", "zero-bubble", "gpipe"])
+@pytest.mark.parametrize(
+    ("depth", "pp", "vpp"), [(61, 16, 3), (61, 16, 2), (61, 8, 6), (126, 16, 7), (94, 8, 5)]
+)
+def test_a_lap_of_fuller_stages_holds_back_every_round(schedule, depth, pp, vpp):
+    """DeepSeek-V3, Llama 3 405B and Qwen3-235B. The slowest rank alone is up to a tenth short."""
+    assert abs(cut_error(schedule, pp, vpp, 4 * pp, RATIOS[1], depth, head=0.7)) < 0.025
 
 
 @pytest.mark.parametrize("count", [1, 7])

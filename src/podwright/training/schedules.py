@@ -66,3 +66,42 @@ def bubble_s(
     wait_s = np.maximum(forward_s + 2 * backward_s - 3 * put_off_s, 2 * input_s)
     dualpipe_s = (pp * vpp / 2 - 1) * pace * wait_s / vpp
     return np.where(folded, np.maximum(dualpipe_s - pp * excess_s, dualpipe_s / 3), idle_s)
+
+
+def lockstep_s(
+    layouts: Layouts,
+    micro_batches: Ints,
+    *,
+    places: Ints,
+    block_s: Floats,
+    head_s: Floats,
+) -> Floats:
+    """What the slowest rank also waits where it has several stages, and early stages are fuller.
+
+    Ranks then move in step, and each waits for any neighbour that is in a fuller stage. `places`
+    are shared out as `stage_slots` does it. `block_s` is [forward, backward, weights].
+    """
+    pp, stages = layouts.pp, layouts.pp * layouts.vpp
+    each, fuller = np.divmod(places, stages)
+    forward_s, backward_s, weight_s = block_s
+    whole_s = forward_s + backward_s
+
+    def round_s(run: Ints, share: Floats) -> Floats:
+        # A round of pp micro-batches takes run + pp − 1 turns to pass a run of fuller stages. Some
+        # rank is slow in each, and the slowest rank itself in pp for each of its laps in the run.
+        turns = (run - 1) % pp
+        hops = pp - turns
+        turns = np.minimum(turns, stages - (run - 1 + hops))
+        # The delay then has to get back to the run's first rank, and fades by a pass at each hop:
+        # directly, or round the ring behind the gradients. Zero-bubble's gradients run ahead.
+        back_s = np.minimum(hops * (each + 1) * whole_s, pp * each * forward_s)
+        ahead_s = turns * (share + each + (2 * run >= stages)) * weight_s
+        fades_s = np.where(layouts.runs("zero-bubble"), ahead_s, back_s * ~layouts.runs("gpipe"))
+        return np.where(run > 0, np.maximum(share * turns * whole_s - fades_s, 0), 0)
+
+    # A heavy head joins the run across the ring's seam. Else the embedding's light place starts it.
+    heavy = np.clip(head_s / whole_s - 1, 0, 1)
+    worst_s = np.maximum(round_s(fuller + 1, heavy), round_s(fuller - 1, 1 - heavy))
+    looped = (fuller > 0) & ~layouts.runs("dualpipe")
+    # The first and the last round overlap the pipeline's filling and draining.
+    return np.where(looped, worst_s * np.maximum(micro_batches / pp - 0.5, 0), 0)

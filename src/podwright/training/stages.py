@@ -58,6 +58,12 @@ def stage_slots(
     return each + (np.arange(stages) < spare)
 
 
+def uneven_places(job: Job, stages: Ints) -> Ints:
+    """The blocks, embedding and head, if `stage_slots` gives early stages a remainder, or 0."""
+    by_cost = job.stack.balances_stages & (stages <= job.depth)
+    return np.where(by_cost | (job.depth % stages == 0), 0, job.depth + 2)
+
+
 def layers_per_stage(job: Job, stages: int) -> tuple[int, ...]:
     """Without the embedding and the head."""
     slots = stage_slots(job.depth, stages, _head_blocks(job), job.stack.plain_pipeline)

@@ -10,7 +10,7 @@ from podwright.kernels.device import held_clock
 from podwright.profile.training import TrainingConstants
 from podwright.training.accounts import PassWork
 from podwright.training.layer_work import LayerWork
-from podwright.training.schedules import bubble_s, copies
+from podwright.training.schedules import bubble_s, copies, lockstep_s
 from podwright.training.work import Work
 
 
@@ -78,14 +78,24 @@ def price_time(work: Work, constants: TrainingConstants) -> StepTime:
     slow_forward_s, slow_backward_s, slow_weight_s = np.einsum("lr,plr->pr", passes, layer_s)
     rank_s = slow_forward_s + slow_backward_s
     layers_s = micro_batches * rank_s
+    model_s, head_s = np.einsum("lr,plr->pr", work.repeats, layer_s), layer_s[:, -1]
     idle_s = bubble_s(
         layouts,
         micro_batches,
         forward_s=slow_forward_s,
         backward_s=slow_backward_s,
         weight_s=slow_weight_s,
-        whole_model_s=np.einsum("lr,plr->r", work.repeats, layer_s[:2]),
+        whole_model_s=model_s[0] + model_s[1],
     )
+    if (uneven := np.flatnonzero(work.uneven_places * (layouts.vpp > 1))).size:
+        places = work.uneven_places[uneven]
+        idle_s[uneven] += lockstep_s(
+            layouts.take(uneven),
+            micro_batches[uneven],
+            places=places,
+            block_s=(model_s - head_s)[:, uneven] / (places - 2),
+            head_s=(head_s[0] + head_s[1])[uneven],
+        )
     # The slowest of n chips lags the mean by sqrt(2 ln n) standard deviations.
     chips = layouts.dp * layouts.tp * layouts.cp * layouts.pp
     lag = constants.chip_spread * np.sqrt(2 * np.log(chips))

@@ -15,6 +15,7 @@ from podwright.training.layout import Layouts, distinct
 from podwright.training.optimizers import on_deepspeed
 from podwright.training.plain_pipeline import messages
 from podwright.training.sharding import stream_bytes, token_shares
+from podwright.training.stages import uneven_places
 from podwright.training.state_work import StateWork, derive_state
 
 
@@ -29,6 +30,7 @@ class Work:
     state_row: Ints
     repeats: Floats  # [layer, layout]: how often each layer occurs in the model
     micro_batches: Ints
+    uneven_places: Ints
     send_s: Floats  # one micro-batch from a stage to the next
     sends: Floats  # by the busiest rank, for each micro-batch
     sent_bytes: Floats  # what a stage still holds of each micro-batch that it has sent on
@@ -69,6 +71,7 @@ def derive(job: Job, layouts: Layouts, device: Device, fabric: Fabric) -> Work:
         state_row=state_row,
         repeats=np.broadcast_to(repeats[:, None], (len(repeats), len(layouts))),
         micro_batches=micro_batches,
+        uneven_places=uneven_places(job, layouts.pp * layouts.vpp),
         send_s=_send_s(job, layouts, fabric),
         sends=sends,
         sent_bytes=output_bytes * (not (stack.frees_stage_outputs or stack.plain_pipeline)),
