@@ -55,7 +55,7 @@ def notes_on(pricer: Pricer, row: Layouts, site: Calibration | None) -> Iterator
     elif layout.zero == 3 and layout.pp > 1:
         yield "In a pipeline, zero 3 keeps a stage's weights gathered for the whole step."
     if layout.vpp > 1 and job.depth % (layout.pp * layout.vpp):
-        yield "Uneven stages can wait longer than is priced here. `plan --report` plays them."
+        yield "The wait of uneven stages is approximate. `plan --report` plays them."
     yield from _offload_notes(job)
     yield from _lora_notes(job)
     if job.optimizer == "adamw-bf16" and job.stack.deepspeed_zero and layout.zero:
