@@ -10,6 +10,7 @@ from podwright.api.pretrained import home_of, open_adapted, tokenizer_for, train
 from podwright.api.run_options import DEFAULT_BEAMS, DEFAULT_LENGTH_PENALTY
 from podwright.base.errors import InputError, quoted
 from podwright.base.files import read_json
+from podwright.base.options import checked_whole
 from podwright.base.paths import existing_path
 from podwright.engine.adapter_config import not_plain
 from podwright.model.inputs import Kind, kind_of, meaningless
@@ -128,10 +129,8 @@ def _check_options(
         ("--top-k", top_k, 1, 2**26),
         ("--seed", seed, 0, 2**32 - 1),  # the generator would ignore any higher bit
     ):
-        if value is not None and not (type(value) is int and least <= value <= most):
-            raise InputError(
-                f"{flag} is {quoted(value)}. Give a whole number from {least} to {most:,}."
-            )
+        if value is not None:
+            checked_whole(value, flag, least, most)
     if not (is_number(temperature) and 0 <= temperature <= 100):
         raise InputError(f"--temperature is {quoted(temperature)}. Give a number from 0 to 100.")
     if top_p is not None and not (is_number(top_p) and 0 < top_p <= 1):
@@ -139,8 +138,8 @@ def _check_options(
 
 
 def _check_search(beams: int | None, length_penalty: float | None) -> None:
-    if beams is not None and not (type(beams) is int and 1 <= beams <= MAX_BEAMS):
-        raise InputError(f"--beams is {quoted(beams)}. Give a whole number from 1 to {MAX_BEAMS}.")
+    if beams is not None:
+        checked_whole(beams, "--beams", 1, MAX_BEAMS)
     if length_penalty is None:
         return
     if not (is_number(length_penalty) and 0 <= length_penalty <= 10):

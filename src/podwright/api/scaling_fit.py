@@ -10,7 +10,7 @@ from typing import Any
 from podwright.api.printed import Printed
 from podwright.base.errors import InputError, quoted, unknown
 from podwright.base.files import Source
-from podwright.base.options import checked_seed
+from podwright.base.options import checked_seed, checked_whole
 from podwright.base.ranges import Range
 from podwright.base.units import parse_size
 from podwright.campaign.scaling.curves import LossPoint, best_losses
@@ -129,10 +129,7 @@ def fit_scaling_law(
     `drop_highest` leaves out that many of each source's highest losses. `predict` takes
     PARAMS:TOKENS, like "7B:2T". `out` saves the law for `scale_budget`.
     """
-    if type(drop_highest) is not int or not 0 <= drop_highest <= MAX_RUNS:
-        raise InputError(
-            f"--drop-highest is {quoted(drop_highest)}. Give a whole number from 0 to {MAX_RUNS:,}."
-        )
+    checked_whole(drop_highest, "--drop-highest", 0, MAX_RUNS)
     seed = checked_seed(seed)
     asked = [_point(text) for text in ([predict] if isinstance(predict, str) else predict)]
     if out is not None and Path(out).suffix.lower() != ".toml":

@@ -17,7 +17,13 @@ def stated(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def checked_whole(value: object, what: str, least: int, most: int) -> int:
+    if type(value) is not int or not least <= value <= most:
+        raise InputError(
+            f"{what} is {quoted(value)}. Give a whole number from {least} to {most:,}."
+        )
+    return value
+
+
 def checked_seed(seed: object) -> int:
-    if type(seed) is not int or not 0 <= seed < 2**64:
-        raise InputError(f"--seed is {quoted(seed)}. Give a whole number from 0 to {2**64 - 1}.")
-    return seed
+    return checked_whole(seed, "--seed", 0, 2**64 - 1)
