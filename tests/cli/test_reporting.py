@@ -65,10 +65,48 @@ def test_nothing_is_overwritten_and_the_refusal_comes_before_the_work(cli, flags
     assert not Path("new").exists()
 
 
-def test_a_plan_can_be_changed_in_place(cli):
+SCENARIO = """version = 1
+model = "gpt.json"
+on = "8xh100"
+seq_len = 1024
+batch = 64
+tokens = "1B"
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "victim"),
+    [
+        ("campaign run.toml --csv gpt.json", "gpt.json"),
+        ("campaign run.toml --report linked.html", "gpt.json"),
+        ("estimate --plan plan.json --batch 16 --out plan.json", "plan.json"),
+        ("estimate gpt2 --on 8xchip.toml --seq-len 1k --batch 8 --out chip.toml", "chip.toml"),
+        ("calibrate runs.csv --out runs.csv", "runs.csv"),
+        ("calibrate runs.csv --out gpt.json", "gpt.json"),
+        ("validate runs.csv --csv gpt.json", "gpt.json"),
+    ],
+)
+def test_no_output_replaces_a_file_that_was_read(cli, command, victim):
+    Path("gpt.json").write_text('{"model_type": "gpt2", "n_embd": 768, "n_layer": 2, "n_head": 12}')
+    Path("linked.html").symlink_to("gpt.json")
+    Path("run.toml").write_text(SCENARIO)
+    Path("chip.toml").write_text('chip = "h100"\n')
+    rows = "".join(f"gpt.json,h100,8,1024,{8 * n},{0.1 * n}\n" for n in range(1, 7))
+    Path("runs.csv").write_text(f"model,accelerator,chips,seq_len,global_batch,step_time_s\n{rows}")
     cli(f"estimate {JOB} --out plan.json")
-    assert cli("estimate --plan plan.json --batch 16 --out plan.json").exit_code == 0
-    assert json.loads(cli("estimate --plan plan.json --json").stdout)["batch"] == 16
+    before = Path(victim).read_bytes()
+    result = cli(command)
+    assert result.exit_code == 2
+    assert "overwrit" in " ".join(result.stderr.split())
+    assert Path(victim).read_bytes() == before
+
+
+def test_an_output_says_when_it_replaces_a_file(cli):
+    command = f"estimate {JOB} --out plan.json --csv parts.csv"
+    assert "Replaced" not in cli(command).stderr
+    messages = cli(command).stderr
+    assert "Replaced the earlier plan.json." in messages
+    assert "Replaced the earlier parts.csv." in messages
 
 
 def test_a_table_waits_for_no_plotly_and_a_runs_table_for_no_engine(tmp_path):

@@ -6,7 +6,12 @@ from podwright.base.errors import InputError
 
 
 def require_engine() -> None:
+    from importlib.metadata import version
+
     _require([name for name in ("torch", "safetensors", "tokenizers") if not find_spec(name)])
+    # Installed without the extra, it would fail later, and on a file that is not to blame.
+    if not (found := version("tokenizers")).startswith("0."):
+        _require([f"a tokenizers below 1.0 (this is {found})"])
 
 
 def require_pillow() -> None:

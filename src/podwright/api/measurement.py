@@ -11,7 +11,7 @@ import numpy as np
 from podwright.api.extras import require_engine
 from podwright.api.local import MOST_DEFAULT_CPU_RANKS, cache_path, nominal_machine, setting_on
 from podwright.base.errors import InputError
-from podwright.base.files import Source
+from podwright.base.files import Source, rewriting
 from podwright.base.ranges import Range
 from podwright.base.units import GIB
 from podwright.base.words import plural
@@ -120,6 +120,7 @@ def run_trial(
     return Trial(cluster, probes, steps, timings)
 
 
+@rewriting()
 def _store(machine: Machine, path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     write_calibration(path, Calibration(machine=machine))

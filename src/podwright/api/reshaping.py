@@ -9,7 +9,7 @@ from typing import Any, Unpack
 from podwright.api.estimate import Estimate, estimates
 from podwright.api.training import job_on, setting_for
 from podwright.base.errors import InputError, NoPlanError, quoted
-from podwright.base.files import Source, write_whole
+from podwright.base.files import Source, sparing_inputs, write_whole
 from podwright.base.paths import expanded
 from podwright.base.units import parse_share, parse_size
 from podwright.hardware.slices import legal_slices
@@ -95,6 +95,7 @@ class TransformerCodesign:
         }
 
 
+@sparing_inputs()
 def codesign_transformer(
     model: Source,
     on: Source,

@@ -9,7 +9,7 @@ from podwright.api.extras import require_engine
 from podwright.api.run_limits import check_options
 from podwright.api.trained import Event, Tally, Trained
 from podwright.base.errors import Interrupted
-from podwright.base.files import Source
+from podwright.base.files import Source, rewriting
 from podwright.base.options import Size
 from podwright.base.paths import expanded
 from podwright.base.units import GIB
@@ -102,7 +102,7 @@ def train(
         if on_event:
             on_event(event)
 
-    with ExitStack() as held:
+    with rewriting(), ExitStack() as held:
         if place := place_in_job():
             settled, ending = _join(request, place, held, tell)
         else:
@@ -148,7 +148,7 @@ def _conclude(settled: "Settled", ending: "Ending", tally: Tally) -> Trained:
         mfu=step_s and order.job.peak_step_s / step_s,
         peak_memory_gib=ending.peak_bytes / GIB or None,
         predicted=settled.estimate,
-        notes=settled.notes,
+        notes=(*tally.damaged, *settled.notes),
         measured_warm=tally.is_warm,
         for_transformers=order.config["model_type"] != "lstm",
         adapter=str(order.adapter.folder) if order.adapter else None,

@@ -12,7 +12,7 @@ from podwright.api.scaling_answer import ScaleBudget, budget_answer, size_option
 from podwright.api.scaling_hardware import spend
 from podwright.api.scaling_rental import LEAST_S, rental_for
 from podwright.base.errors import InputError, quoted, unknown
-from podwright.base.files import Source, write_whole
+from podwright.base.files import Source, sparing_inputs, write_whole
 from podwright.base.options import Size, flag, stated
 from podwright.base.units import MAX_DAYS, SECONDS_PER_DAY, parse_duration_s, parse_size, parse_usd
 from podwright.campaign.scaling.load import DEFAULT_LAW, REPEATED_DATA_LAW, load_law
@@ -32,6 +32,7 @@ MAX_VOCABULARY = 2**20
 UNUSED_COST_OPTIONS = ("region", "carbon", "rack_kw")
 
 
+@sparing_inputs()
 def scale_budget(
     *,
     flops: float | str | None = None,

@@ -9,7 +9,7 @@ from typing import Any
 
 from podwright.api.printed import Printed
 from podwright.base.errors import InputError, quoted, unknown
-from podwright.base.files import Source
+from podwright.base.files import Source, sparing_inputs
 from podwright.base.options import checked_seed, checked_whole
 from podwright.base.ranges import Range
 from podwright.base.units import parse_size
@@ -115,6 +115,7 @@ class ScalingFits:
         return {"fits": fits, "refused": refused} | about
 
 
+@sparing_inputs()
 def fit_scaling_law(
     runs: Source,
     *,

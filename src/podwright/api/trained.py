@@ -55,6 +55,7 @@ class Tally:
     resumed_from: int | None = None
     restarts: int = 0
     last: Event = field(default_factory=dict)
+    damaged: list[str] = field(default_factory=list)  # what befell each checkpoint
     _started_at: int = 0
     _warm_s: list[float] = field(default_factory=list)
     _cold_s: float | None = None
@@ -63,6 +64,8 @@ class Tally:
         match event["event"]:
             case "restart":
                 self.restarts += 1
+            case "damaged":
+                self.damaged.append(event["cause"])
             case "ready":
                 self._started_at, self.last = event["step"], event["last"] or {}
                 if self.resumed_from is None:

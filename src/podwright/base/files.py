@@ -4,7 +4,10 @@ import json
 import os
 import shutil
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -21,6 +24,38 @@ MAX_NESTING = 32
 # tomllib reads about a megabyte a second, and takes quadratic time over a key like a.b.c.
 MAX_TOML_BYTES = MIB
 MAX_TOML_DOTS_A_LINE = 256
+
+
+@dataclass
+class Ledger:
+    """The files that one command has read, and those that its outputs have replaced."""
+
+    read: list[os.stat_result] = field(default_factory=list)
+    replaced: list[Path] = field(default_factory=list)
+
+
+_ledger: ContextVar[Ledger | None] = ContextVar("ledger", default=None)
+
+
+@contextmanager
+def sparing_inputs() -> Iterator[Ledger]:
+    """Within this, `write_whole` refuses a file that was read, under whichever name."""
+    ledger = _ledger.get() or Ledger()
+    token = _ledger.set(ledger)
+    try:
+        yield ledger
+    finally:
+        _ledger.reset(token)
+
+
+@contextmanager
+def rewriting() -> Iterator[None]:
+    """For files that Podwright itself keeps up to date, such as a run's."""
+    token = _ledger.set(None)
+    try:
+        yield
+    finally:
+        _ledger.reset(token)
 
 
 def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:
@@ -56,17 +91,24 @@ def packaged_toml(package: str, name: str) -> dict[str, Any]:
 def write_whole(path: Path, text: str) -> None:
     """Replace `path` in one step, so that a failure leaves the old file as it was."""
     target = Path(os.path.realpath(_checked(path)))
-    draft = draft_beside(target)
+    draft, ledger = draft_beside(target), _ledger.get() or Ledger()
     try:
-        if target.exists() and not target.is_file():
+        replaces = target.exists()
+        if replaces and not target.is_file():
             raise InputError(f"Cannot write {path}: it is not a plain file. Give a file's name.")
+        if replaces and any(os.path.samestat(target.stat(), each) for each in ledger.read):
+            raise InputError(
+                f"{path} is one of the files that were read for this answer, and would be "
+                "overwritten. Give the output a name of its own."
+            )
         try:
             with draft.open("x", encoding="utf-8") as stream:
                 stream.write(text)
                 stream.flush()
                 os.fsync(stream.fileno())
-            if target.exists():
+            if replaces:
                 shutil.copymode(target, draft)
+                ledger.replaced.append(path)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
@@ -109,6 +151,8 @@ def _read_bytes(path: Path, most_bytes: int) -> bytes:
     try:
         with _checked(path).open("rb") as stream:
             content = stream.read(most_bytes + 1)
+            if ledger := _ledger.get():
+                ledger.read.append(os.fstat(stream.fileno()))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if len(content) > most_bytes:

@@ -20,8 +20,13 @@ EXIT_BAD_INPUT = 2
 @contextmanager
 def reported_errors(as_json: bool, *, speaks: bool = True) -> Iterator[None]:
     """Of the ranks of a job, only one `speaks` of what befalls them all."""
+    from podwright.base.files import sparing_inputs
+
     try:
-        yield
+        with sparing_inputs() as ledger:
+            yield
+        for path in ledger.replaced:
+            tell(f"Replaced the earlier {path}.")
     except (PodwrightError, Interrupted) as error:
         if isinstance(error, NoPlanError) and as_json:
             print_json(error.details)

@@ -40,8 +40,7 @@ def reports_for(
         if name is not None:
             _check_alone(name, words, at_risk=_is_no_report(_resolved(name)))
     if out is not None and os.path.lexists(target := _resolved(out)):
-        inputs = [word for word in words if word[0] != "--plan"]  # which may be changed in place
-        _check_alone(out, inputs, at_risk=target.name.endswith("config.json"))
+        _check_alone(out, words, at_risk=target.name.endswith("config.json"))
 
     def save(result: object) -> None:
         if report is None and csv is None:

@@ -46,6 +46,8 @@ class _Watcher:
                 self._bar.reset(self._task, description="Starting the ranks", total=self._steps)
             case "ready" if event["step"]:
                 say(f"Resuming from step {event['step']:,}.")
+            case "damaged":
+                say(event["cause"])
             case "restart":
                 say(f"{event['cause']}. Starting again.")
             case "step":

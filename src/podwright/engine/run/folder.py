@@ -50,6 +50,7 @@ class Run(Record):
     tokenizer: str  # empty for images
     starting_weights: str | None  # None: drawn from the seed
     corpus: Corpus | None = None  # None until the data is tokenized
+    corpus_sha256: str | None = None  # of its file; without one, that is made again
     model: ModelSpec
 
     def differences(self, other: "Run") -> list[str]:

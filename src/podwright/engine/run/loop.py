@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,10 +18,10 @@ from podwright.engine.run.feed import Feed
 from podwright.engine.run.finish import fill_start, write_result
 from podwright.engine.run.names import METRICS
 from podwright.engine.run.order import Ending, Order
+from podwright.engine.run.resume import load_newest
 from podwright.engine.run.saver import Saver
 from podwright.engine.seeds import seed_of
 from podwright.engine.step import Outcome, take_step
-from podwright.engine.weights.storage import read_pieces
 
 _CALMER = "Try a lower --lr or a longer --warmup, in a new --out."
 
@@ -80,21 +79,16 @@ class _Trainer:
         """Fill the weights. Returns the steps that are done."""
         world, order = self.world, self.order
         if found := world.on_first(lambda: checkpoints.tidy(order.folder)):
-            self.position = world.together(lambda: self._load(found[-1]))
+            self.position = load_newest(world, found, self.optimizer)
+            # A checkpoint holds only what is trained. run.json vouches for the frozen rest.
+            fresh = [piece for each in self.model.frozen for piece in each.pieces(each.weight)]
         else:
-            world.together(lambda: fill_start(order, self.model.pieces()))
+            fresh = list(self.model.pieces())
+        world.together(lambda: fill_start(order, fresh) if fresh else None)
         step = self.position.step
         last = world.on_first(lambda: metrics.cut_back(order.folder / METRICS, step))
         world.tell({"event": "ready", "step": step, "last": last})
         return step
-
-    def _load(self, checkpoint: Path) -> checkpoints.Position:
-        """A checkpoint holds only what is trained. run.json vouches for the frozen rest."""
-        if frozen := [piece for each in self.model.frozen for piece in each.pieces(each.weight)]:
-            fill_start(self.order, frozen)
-        with checkpoints.reading(checkpoint):
-            read_pieces(checkpoint, list(self.optimizer.state(own=False)))
-        return checkpoints.read_position(checkpoint)
 
     def _step(self, step: int) -> tuple[Outcome, dict[str, Any]]:
         world, order, recipe, layout = self.world, self.order, self.order.recipe, self.order.layout

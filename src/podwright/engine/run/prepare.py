@@ -9,6 +9,7 @@ from podwright.engine.run import checkpoints
 from podwright.engine.run.folder import Run, has_begun, has_result, read_run, write_run
 from podwright.engine.run.names import RUN
 from podwright.engine.text.corpus import Corpus
+from podwright.engine.text.sources import reading
 
 
 def earlier_run(folder: Path) -> Run | None:
@@ -19,7 +20,7 @@ def earlier_run(folder: Path) -> Run | None:
 
 def steps_saved(folder: Path) -> int:
     found = checkpoints.saved(folder)
-    return checkpoints.read_position(found[-1]).step if found else 0
+    return checkpoints.step_of(found[-1]) if found else 0
 
 
 def prepare(stored: Path, run: Run, steps: int, store: Callable[[], Corpus]) -> Corpus:
@@ -43,8 +44,15 @@ def prepare(stored: Path, run: Run, steps: int, store: Callable[[], Corpus]) -> 
             f"{folder} holds this run's final model, and no checkpoint to go on from. To train it "
             "further, give it as MODEL, with another --out."
         )
-    elif earlier.corpus and stored.exists():
+    elif earlier.corpus and _sha256(stored) == earlier.corpus_sha256 is not None:
         return earlier.corpus
+    was_damaged = earlier and earlier.corpus_sha256 and stored.exists()
     corpus = store()
-    write_run(folder, replace(run, corpus=corpus))
-    return corpus
+    write_run(folder, replace(run, corpus=corpus, corpus_sha256=_sha256(stored)))
+    note = f"{stored} did not match its checksum, so it was made again from the data."
+    return replace(corpus, notes=(*corpus.notes, note)) if was_damaged else corpus
+
+
+def _sha256(stored: Path) -> str | None:
+    with reading(stored):
+        return checkpoints.sha256_of(stored) if stored.exists() else None

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -12,7 +13,7 @@ from podwright.base.errors import InputError, RunError
 from podwright.engine.run import checkpoints
 from podwright.engine.run.folder import unwritten
 from podwright.engine.weights.boxes import Piece
-from podwright.engine.weights.storage import write_pieces
+from podwright.engine.weights.storage import read_back, write_pieces
 
 
 class Saver:
@@ -34,10 +35,12 @@ class Saver:
         return self._saving.result() if self._saving and (wait or self._saving.done()) else None
 
     def _save(self, position: checkpoints.Position, copies: list[Piece]) -> RunError | None:
+        draft = checkpoints.draft_for(self._run, position.step)
         try:
-            write_pieces(checkpoints.draft_for(self._run, position.step), copies, self._group)
+            write_pieces(draft, copies, self._group)
+            sha256 = self._verified(draft, copies)
             if dist.get_rank() == 0:
-                checkpoints.commit(self._run, position)
+                checkpoints.commit(self._run, position, sha256)
             return None
         except CheckpointException as failed:
             (cause, _), *_ = failed.failures.values()
@@ -48,3 +51,16 @@ class Saver:
         if not isinstance(cause, OSError):
             raise cause
         return unwritten(f"the checkpoint of step {position.step:,} in {self._run}", cause)
+
+    def _verified(self, draft: Path, copies: list[Piece]) -> dict[str, str]:
+        """The checksums of all ranks' files, once each has read its own back."""
+        own: dict[str, str] | OSError
+        try:
+            own = {file.name: checkpoints.sha256_of(file) for file in read_back(draft, copies)}
+        except OSError as error:
+            own = error
+        gathered: list[Any] = [None] * self._group.size()
+        dist.all_gather_object(gathered, own, group=self._group)
+        for error in (each for each in gathered if isinstance(each, OSError)):
+            raise error
+        return {name: digest for each in gathered for name, digest in each.items()}

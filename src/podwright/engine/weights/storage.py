@@ -3,15 +3,17 @@
 Safetensors hold their own index, where the default format would need a pickle.
 """
 
+import errno
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed.checkpoint as dcp
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from torch.distributed import ProcessGroup
 from torch.distributed.checkpoint.metadata import MetadataIndex, TensorProperties
 from torch.distributed.checkpoint.planner import TensorWriteData, WriteItemType
@@ -26,6 +28,21 @@ def write_pieces(folder: Path, pieces: Sequence[Piece], group: ProcessGroup) -> 
     writer = dcp.HuggingFaceStorageWriter(str(folder), save_distributed=True)
     writer.per_thread_copy_ahead = 0  # or every rank's writing thread would open the first GPU
     dcp.save({}, storage_writer=writer, planner=_Saving(pieces), process_group=group)
+
+
+def read_back(folder: Path, pieces: Sequence[Piece]) -> list[Path]:
+    """The files that this rank wrote. Raises `OSError` unless they hold its pieces, bit for bit."""
+    files = list(folder.glob(f"shard-{torch.distributed.get_rank() + 1:05d}-*.safetensors"))
+    unseen = {box.name: values for box, values in pieces}
+    with suppress(SafetensorError):
+        for file in files:
+            with safe_open(file, "pt") as stored:
+                for name in unseen.keys() & stored.keys():
+                    if torch.equal(stored.get_tensor(name), unseen[name]):
+                        del unseen[name]
+    if unseen:
+        raise OSError(errno.EIO, "the disk gave back other bytes than were written")
+    return files
 
 
 def read_pieces(folder: Path, pieces: Sequence[Piece]) -> None:
