@@ -7,14 +7,14 @@ import pytest
 from podwright.api.costing import costing_for
 from podwright.api.hosting import where_to_run
 from podwright.base.errors import InputError
-from podwright.economics.hosting import break_even_loads
+from podwright.economics.figure import Figure
+from podwright.economics.hosting import Fleet, break_even_loads
 from podwright.hardware.load import load_chip
 from podwright.model.load import load_model
 from podwright.report.costing import usd_span
 from podwright.report.hosting import hosting_block, verdict_line
 from podwright.report.text import console
 
-FLEET = {"chips": 8, "replica_chips": 4, "replica_requests_per_s": 5, "requests_per_s": 10}
 PRICES = """kind,item,provider,usd,terms
 rent,tpu-v1,ours,4,on-demand
 rent,tpu-v1,ours,2.5,1-year
@@ -26,12 +26,14 @@ own,tpu-v1,ours,2,owned
 def ask(tmp_path):
     """On a chip and a model that have no packaged price."""
 
-    def ask(prices=PRICES, **changes):
+    def ask(prices=PRICES, chips_range=(8, 8), **changes):
         (tmp_path / "prices.csv").write_text(prices or "")
         options = {"prices": tmp_path / "prices.csv"} if prices else {}
         (costing,) = costing_for([load_chip("tpu-v1")], options, always_on=True)
-        question = FLEET | {"input_tokens": 900, "output_tokens": 100, "options": options}
-        return where_to_run(load_model("gpt2"), costing, **question | changes)
+        chips = Figure(8, *chips_range)
+        fleet = Fleet(costing=costing, chips=chips, replica_chips=4, replica_requests_per_s=5)
+        question = {"requests_per_s": 10, "input_tokens": 900, "output_tokens": 100}
+        return where_to_run(load_model("gpt2"), [fleet], options=options, **question | changes)
 
     return ask
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import date
 from typing import Unpack, cast
 
 from podwright.api.bare_chip import is_bare, smallest
@@ -14,6 +14,7 @@ from podwright.api.costing import costing_for, split_cost_options
 from podwright.api.scenario import CampaignOptions, Question, question_from
 from podwright.base.errors import InputError, quoted
 from podwright.base.files import Source
+from podwright.base.times import read_date
 from podwright.campaign.assumptions import FailureOptions, assumptions_from
 from podwright.campaign.limits import Limits, limits_from
 from podwright.economics.power import rated_alike
@@ -96,8 +97,11 @@ def shared_notes(question: Question, conditions: Conditions) -> tuple[str, ...]:
 
 def _start(value: object) -> date:
     try:
-        return value.date() if isinstance(value, datetime) else date.fromisoformat(str(value))
-    except ValueError:
+        day = read_date(str(value))
+    except InputError as error:
+        raise InputError(f"--start {error}") from None
+    if day.count("-") < 2:
         raise InputError(
-            f"--start {quoted(value)} is not a date. Write it like 2027-03-01."
-        ) from None
+            f"--start {quoted(value)} is not a date with a day. Write it like 2027-03-01."
+        )
+    return date.fromisoformat(day)

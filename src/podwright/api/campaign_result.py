@@ -60,6 +60,7 @@ class Size(Printed):
     days_p90: float
     cost_usd: float | None
     cost_usd_at_p90_days: float | None
+    bound_usd: float | None
     peak_mw: float | None
     goodput: float
     misses: tuple[str, ...]  # the limits
@@ -113,6 +114,7 @@ class Campaign(Printed):
     cost_usd_range: Range | None
     cost_usd_range_at_quoted_price: Range | None
     cost_usd_by_part: dict[str, float] | None
+    bound_usd: float | None  # the whole commitment or the purchase, of which the cost is a part
     tokens_per_usd: float | None
     tokens_per_usd_range: Range | None
     energy_mwh: float | None

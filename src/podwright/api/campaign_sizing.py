@@ -22,12 +22,13 @@ from podwright.campaign.sizing import (
     search_sizes,
     suitable_counts,
 )
+from podwright.economics.bill import Bill
 from podwright.model.inputs import ways_to_shrink
 from podwright.training.sizing import MOST_CHIPS
 
 
-def checked(campaign: Campaign, limits: Limits) -> Campaign:
-    point, checks = _point(campaign, campaign.chips), []
+def checked(campaign: Campaign, limits: Limits, *, chosen: bool = False) -> Campaign:
+    point, checks = _point(campaign, campaign.chips, chosen=chosen), []
     for limit, most in limits.most.items():
         needed = point.needs(limit, limits.percentile)
         check = Check(
@@ -61,11 +62,11 @@ def sized(planner: Planner, on: Source, conditions: Conditions, limits: Limits) 
         if not stepped:
             return None, layouts
         try:
-            found[chips] = checked(campaign_of(stepped, conditions), limits)
+            found[chips] = checked(campaign_of(stepped, conditions), limits, chosen=True)
         except NoPlanError as error:
             endless.append(error)
             return None, layouts
-        return _point(found[chips], chips), layouts
+        return _point(found[chips], chips, chosen=True), layouts
 
     steps = [-(-phase.tokens // job.tokens) for phase, job in zip(open_phases, jobs, strict=True)]
     points = search_sizes(suitable_counts(jobs), first_guess(jobs, steps, limits), limits, attempt)
@@ -83,7 +84,7 @@ def sized(planner: Planner, on: Source, conditions: Conditions, limits: Limits) 
         details = {"days": None, "binds": ["rack_kw"], "nearest": {"rack_kw": least_kw}}
         raise NoPlanError(" ".join(problems), {**details, "sizes": [s.to_dict() for s in sizes]})
     if chosen.excess(limits) > 1:
-        raise _impossible(on, points, limits, sizes)
+        raise _impossible(on, points, limits, sizes, found[chosen.chips].holdings[0].bill)
     sizing = Sizing(
         goal="cheapest" if "deadline" in limits.most else "fastest",
         percentile=limits.percentile,
@@ -118,24 +119,34 @@ def _check_known(limits: Limits, conditions: Conditions) -> None:
             raise InputError(f"--max-power needs the chips' draw. {costing.power_missing}")
 
 
-def _point(campaign: Campaign, chips: int) -> Point:
+def _point(campaign: Campaign, chips: int, *, chosen: bool) -> Point:
+    """A count that is `chosen` has yet to be bought or signed for. A given one may be at hand."""
     cost, quoted = campaign.cost_usd, campaign.cost_usd_range_at_quoted_price
+    paid = (cost, quoted[1]) if cost and quoted else None
+    if paid and chosen and campaign.bound_usd:
+        median, unlucky = (
+            sum(held.bill.payable_usd(each / paid[0]) or 0 for held in campaign.holdings)
+            for each in paid
+        )
+        paid = median, unlucky
     return Point(
         chips=chips,
         days=(campaign.days, campaign.days_p90),
-        cost_usd=(cost, quoted[1]) if cost and quoted else None,
+        cost_usd=paid,
         peak_mw=campaign.peak_mw,
     )
 
 
 def _size(campaign: Campaign, point: Point, on: Source) -> Size:
+    quoted = campaign.cost_usd_range_at_quoted_price
     return Size(
         cluster=f"{point.chips}x{on}",
         chips=point.chips,
         days=campaign.days,
         days_p90=campaign.days_p90,
         cost_usd=campaign.cost_usd,
-        cost_usd_at_p90_days=point.needs("budget", 90),
+        cost_usd_at_p90_days=quoted[1] if quoted else None,
+        bound_usd=campaign.bound_usd,
         peak_mw=campaign.peak_mw,
         goodput=campaign.goodput,
         misses=tuple(check.limit for check in campaign.limits if not check.met),
@@ -143,7 +154,7 @@ def _size(campaign: Campaign, point: Point, on: Source) -> Size:
 
 
 def _impossible(
-    on: Source, points: Sequence[Point], limits: Limits, sizes: Sequence[Size]
+    on: Source, points: Sequence[Point], limits: Limits, sizes: Sequence[Size], bill: Bill
 ) -> NoPlanError:
     binding = nearest_feasible(points, limits)
     needs = {limit: point.needs(limit, limits.percentile) or 0 for limit, point in binding.items()}
@@ -163,6 +174,9 @@ def _impossible(
         f"{' and '.join(map(flag, binding))} bind{'s' * (len(binding) == 1)}: "
         f"the nearest found that can be met is {cure}."
     )
+    if "budget" in binding and bill.bound_usd:
+        paid = "the purchase" if bill.terms == "owned" else f"the whole {bill.terms} commitment"
+        message += f" The budget must cover {paid}; --terms on-demand pays only for the hours."
     median = replace(limits, percentile=50)
     if (at_median := choose(points, median)).excess(median) <= 1:
         message += f" With --percentile 50, {at_median.chips}x{on} will do."

@@ -101,6 +101,7 @@ def _money_and_power(holdings: Sequence[Holding], tokens: int, time: Range) -> d
         "cost_usd_range": cost_range,
         "cost_usd_range_at_quoted_price": cost and combined(cost, time),
         "cost_usd_by_part": cost and added(h.cost_usd_by_part or {} for h in holdings),
+        "bound_usd": sum(b.bound_usd or 0 for b in bills) or None,
         "tokens_per_usd": cost and tokens / cost,
         "tokens_per_usd_range": cost_range and (tokens / cost_range[1], tokens / cost_range[0]),
         "energy_mwh": energy,

@@ -61,7 +61,7 @@ def compare(
     limits, planner = limits_of(question), planner_for(question)
     chips = [chips_of(planner, cluster, limits)[0] for cluster in question.on]
     conditions = conditions_for(question, chips)
-    found, errors = [], []
+    found, errors, no_size = [], [], []
     for cluster, chip in zip(question.on, chips, strict=True):
         costing = conditions.costings[chip.key]
         try:
@@ -71,6 +71,8 @@ def compare(
             )
         except PodwrightError as error:  # one chip may lack the precision, or the stack
             errors.append(error)
+            if isinstance(error, NoPlanError) and "binds" in error.details:
+                no_size.append(str(cluster))
             found.append(_option(cluster, costing, None, str(error)))
     if len(errors) == len(found):
         if all(isinstance(error, InputError) for error in errors):
@@ -80,9 +82,10 @@ def compare(
         raise NoPlanError(f"No cluster can run this. {reasons}", details)
     ran = [(option, option.campaign) for option in found if option.campaign]
     within = [two for two in ran if not two[1].misses_a_limit]
+    ruled_out = [option.name for option, campaign in ran if campaign.misses_a_limit] + no_size
     return Comparison(
         options=tuple(found),
-        verdict=verdict_on([_entry(option, campaign) for option, campaign in within]),
+        verdict=verdict_on([_entry(option, campaign) for option, campaign in within], ruled_out),
         warnings=tuple(_unlike({option.chip: run.holdings[0] for option, run in ran})),
         notes=(*shared_notes(question, conditions), *for_other_terms(question.options)),
     )
@@ -146,10 +149,14 @@ def _rented_from(costing: Costing) -> tuple[str, ...]:
 def _entry(option: ClusterOption, campaign: Campaign) -> Entry:
     cost, ends = campaign.cost_usd, campaign.cost_usd_range
     quoted, price = campaign.cost_usd_range_at_quoted_price, None
-    if cost and ends and quoted:
-        hourly = cost / campaign.chip_hours
+    if cost and ends and quoted and (quote := campaign.holdings[0].bill.quote):
         price = Price(
-            usd_per_chip_hour=hourly, cost_usd=cost, cost_usd_range=ends, quoted_range=quoted
+            usd_per_chip_hour=cost / campaign.chip_hours,
+            cost_usd=cost,
+            cost_usd_range=ends,
+            quoted_range=quoted,
+            basis=quote.basis,
+            date=quote.date,
         )
     return Entry(
         name=option.name,
@@ -157,4 +164,5 @@ def _entry(option: ClusterOption, campaign: Campaign) -> Entry:
         days=campaign.days,
         days_range=campaign.days_range,
         price=price,
+        chip_is_measured=all(not p.plan or p.plan.chip_is_measured for p in campaign.phases),
     )

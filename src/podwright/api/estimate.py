@@ -14,7 +14,7 @@ from podwright.api.plan_file import write_plan
 from podwright.api.trust import Fit, fit_of, trust_in
 from podwright.base.ranges import Range
 from podwright.base.units import GIB, SECONDS_PER_DAY
-from podwright.evidence.nearby import MeasuredRun, nearest_runs
+from podwright.evidence.nearby import MeasuredRun, is_measured, nearest_runs
 from podwright.hardware.slices import AXIS_NAMES
 from podwright.model.counts import active_parameters, parameters, trainable_parameters
 from podwright.model.inputs import inputs_in_words
@@ -87,6 +87,7 @@ class Estimate:
     compute_days_range: Range | None
     warnings: tuple[str, ...]  # where the question lies outside the evidence
     nearest_runs: tuple[MeasuredRun, ...]
+    chip_is_measured: bool  # by a published run, or one of the user's own
     calibrated_on_runs: int  # of the user's own, in the profile
     notes: tuple[str, ...]
     _job: Job = field(repr=False)
@@ -197,6 +198,9 @@ def estimates(
             _parts=parts,
             warnings=trust.warnings,
             nearest_runs=nearest,
+            chip_is_measured=profile.machine.measured
+            if profile.machine
+            else is_measured(job, site.timed_chips if site else ()),
             calibrated_on_runs=site.runs if site and site.covers(*scopes) else 0,
             notes=tuple(_notes(pricer, row, profile)),
             _calibration=saved,

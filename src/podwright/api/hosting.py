@@ -1,14 +1,13 @@
 """`where_to_run`: whether a serving fleet should be an API, rented or owned."""
 
-import math
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from podwright.api.cost_options import CostOptions
 from podwright.api.costing import api_prices_for
 from podwright.base.errors import InputError, quoted
-from podwright.base.units import parse_usd
-from podwright.economics.costing import Costing
-from podwright.economics.figure import Figure
+from podwright.base.units import number_in, parse_usd
 from podwright.economics.hosting import Demand, Fleet, Hosting, hosting_of
 from podwright.economics.token_prices import ApiOffer, ApiPrices
 from podwright.model.spec import ModelSpec
@@ -19,11 +18,8 @@ _MAX_USD_PER_MILLION_TOKENS = 10_000
 
 def where_to_run(
     model: ModelSpec,
-    costing: Costing,
+    fleets: Sequence[Fleet],
     *,
-    chips: int,
-    replica_chips: int,
-    replica_requests_per_s: float,
     requests_per_s: float,
     input_tokens: float,
     output_tokens: float,
@@ -32,32 +28,12 @@ def where_to_run(
     api_input_price: float | str | None = None,
     api_output_price: float | str | None = None,
     options: CostOptions | None = None,
-    chips_range: tuple[int, int] | None = None,
+    ruled_out: Sequence[str] = (),
 ) -> Hosting:
     """A month of this traffic, for `busy_hours` a day, under each way to pay for it.
 
-    `replica_requests_per_s` is what the fleet's sizing lets one replica serve, after headroom.
-    `options` are those of the `costing`: their `prices` may hold an API's. `chips_range` is the
-    fleet's size at the ends of the prediction's range, which widens the costs' ranges.
+    `options` are those of the fleets' costings: their `prices` may hold an API's.
     """
-    sizes = {
-        "chips": chips,
-        "replica_chips": replica_chips,
-        "replica_requests_per_s": replica_requests_per_s,
-        "requests_per_s": requests_per_s,
-        "input_tokens": input_tokens,
-    }
-    for name, size in sizes.items():
-        if not 0 < size < math.inf:
-            raise InputError(f"{name} is {quoted(size)}. Give a positive number.")
-    if not 0 <= output_tokens < math.inf:
-        raise InputError(f"output_tokens is {quoted(output_tokens)}. Give 0 or more.")
-    ends = (chips, *(chips_range or ()))
-    fleet = Fleet(
-        chips=Figure(chips, min(ends), max(ends)),
-        replica_chips=replica_chips,
-        replica_requests_per_s=replica_requests_per_s,
-    )
     demand = Demand(
         requests_per_s=requests_per_s,
         input_tokens=input_tokens,
@@ -65,14 +41,11 @@ def where_to_run(
         busy_hours_per_day=read_busy_hours(busy_hours),
     )
     prices = read_api_prices(model, api_input_price, api_output_price, options or {})
-    return hosting_of(costing, fleet, demand, prices, private=private)
+    return hosting_of(fleets, demand, prices, private=private, ruled_out=ruled_out)
 
 
 def read_busy_hours(value: float | str) -> float:
-    try:
-        hours = float(str(value).strip().lower().removesuffix("h"))
-    except ValueError:
-        hours = math.nan
+    hours = number_in(re.sub(r"h(ours?|rs?)?$", "", str(value).strip().lower()))
     if not 0.01 <= hours <= 24:
         raise InputError(
             f"--busy-hours {quoted(value)} is not a part of a day. Give 0.01 to 24, like 8 or 8h."

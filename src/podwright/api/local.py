@@ -74,7 +74,7 @@ def setting_on(
     site: Calibration | None,
     ranks: int | None,
     node_ranks: int | None = None,
-    network_gbps: float | None = None,
+    network_gbps: float | str | None = None,
 ) -> tuple[Cluster, Profile]:
     ranks = ranks or machine.gpus or min(machine.cores, MOST_DEFAULT_CPU_RANKS)
     if node_ranks is not None:

@@ -98,7 +98,7 @@ def estimate_recommender(
     embeddings: str | None = None,
     skew: float | None = None,
     chips_per_node: int | None = None,
-    network: float | None = None,
+    network: float | str | None = None,
 ) -> RecommenderEstimate:
     """Shard a recommender's tables and price a training step, in each place that they can live.
 

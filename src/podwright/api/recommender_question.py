@@ -27,7 +27,7 @@ def question(
     embeddings: str | None,
     skew: float | None,
     chips_per_node: int | None,
-    network: float | None,
+    network: float | str | None,
 ) -> tuple[Job, Embeddings]:
     """The arguments as typed, checked."""
     skew = DEFAULT_SKEW if skew is None else skew

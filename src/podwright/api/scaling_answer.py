@@ -48,6 +48,8 @@ class BudgetRun:
     chips: int
     days: float
     cost_usd: float | None
+    terms: str
+    bound_usd: float | None  # the whole commitment or the purchase, of which the cost is a part
     usd_per_chip_hour: float | None
     usd_per_chip_hour_range: Range | None
     price: str | None  # its provider, terms and date

@@ -87,6 +87,8 @@ def spend(
         chips=cluster.chips,
         days=rental.hours / 24,
         cost_usd=paid.cost_usd,
+        terms=paid.terms,
+        bound_usd=paid.bound_usd,
         usd_per_chip_hour=quote.usd_per_chip_hour if quote else None,
         usd_per_chip_hour_range=quote.usd_per_chip_hour_range if quote else None,
         price=quote.label if quote else None,

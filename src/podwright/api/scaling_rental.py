@@ -10,7 +10,9 @@ from podwright.api.costing import costing_for, for_other_terms
 from podwright.base.errors import InputError
 from podwright.base.files import Source
 from podwright.base.units import MAX_DAYS, SECONDS_PER_DAY, SECONDS_PER_HOUR
+from podwright.base.words import plural
 from podwright.campaign.scaling.sizing import round_counts
+from podwright.economics.bill import Bill, bill
 from podwright.economics.costing import Costing
 from podwright.hardware.cluster import Cluster
 from podwright.hardware.load import is_local, load_cluster
@@ -63,11 +65,18 @@ def rental_for(
     price = costing.usd_per_chip_hour
     if price is None:
         raise InputError(f"--usd needs a price. {costing.price_missing}")
+    most_hours = math.inf
     if bare:
-        chips, note = _count(round_counts(cluster, batch), usd / price, days)
+        counts, within = round_counts(cluster, batch), days or DEFAULT_DAYS
+        one = bill(costing, 1, within * 24)
+        if one.bound_usd:
+            chips, note = _count_paid_whole(counts, one, usd, within)
+            most_hours = within * 24
+        else:
+            chips, note = _count(counts, usd / price, days)
         on, notes = f"{chips}x{name}", (*notes, note)
         cluster = cluster_of(on)
-    hours = usd / price / cluster.chips
+    hours = min(usd / price / cluster.chips, most_hours)
     _check_hours(hours, usd, cluster, bare)
     return Rental(on=on, cluster=cluster, hours=hours, costing=costing, notes=notes)
 
@@ -84,6 +93,21 @@ def _count(counts: list[int], chip_hours: float, days: float | None) -> tuple[in
             f"chosen. Give --days {needed} or more, or lower --usd."
         )
     return counts[-1], f"No more than {counts[-1]:,} chips are chosen, so the run is a long one."
+
+
+def _count_paid_whole(counts: list[int], one: Bill, usd: float, days: float) -> tuple[int, str]:
+    """`one` is the bill of a single chip, which is bought or signed for."""
+    each_usd = one.payable_usd() or 0
+    paid = "purchase" if one.terms == "owned" else f"whole {one.terms} commitment"
+    if not (within := [count for count in counts if count * each_usd <= usd]):
+        raise InputError(
+            f"${usd:,.0f} does not cover the {paid} of {plural(counts[0], 'chip')}. Give --usd "
+            f"{math.ceil(counts[0] * each_usd):,} or more, or --terms on-demand."
+        )
+    return within[-1], (
+        f"The chips are the largest round count whose {paid} the budget covers. The run takes "
+        f"--days {days:g} of them; a longer one needs no more chips."
+    )
 
 
 def _check_hours(hours: float, usd: float, cluster: Cluster, bare: bool) -> None:

@@ -10,7 +10,7 @@ from typing import Any, cast
 from podwright.api.cost_options import CostOptions
 from podwright.base.errors import InputError, quoted, suggestion, unknown
 from podwright.base.files import Source, read_toml
-from podwright.base.options import flag
+from podwright.base.options import flag, short_name
 from podwright.base.paths import existing_path, expanded
 from podwright.campaign.assumptions import FailureOptions
 from podwright.model.load import is_preset
@@ -195,10 +195,13 @@ def _checked(
 ) -> dict[str, Any]:
     """Known keys with plain values, and paths taken from the file's folder."""
     checked: dict[str, Any] = {}
-    for name, value in table.items():
+    for key, value in table.items():
+        name = short_name(key)
+        if name in checked:
+            raise InputError(f"{origin}: {key} and another key both mean {name}. Keep one.")
         if name not in known:
             cure = suggestion(name, known) or " Remove it; the keys are the flags' names."
-            raise InputError(f"{origin}: unknown key {quoted(name)}.{cure}")
+            raise InputError(f"{origin}: unknown key {quoted(key)}.{cure}")
         several = isinstance(value, list) and name in ("on", *_PER_CHIP)
         if isinstance(value, list | dict) and not (several or name in _PER_CHIP):
             raise InputError(f"{origin}: {name} is {quoted(value)}. Give one value.")

@@ -1,6 +1,5 @@
 """`plan_serving`: whether a model fits, how some chips fare under traffic, or how many it takes."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Unpack
@@ -17,6 +16,7 @@ from podwright.api.serving_traffic import Demand, lengths_from, within, within_c
 from podwright.api.serving_unmet import Unmet, unmet_on
 from podwright.base.errors import NoPlanError
 from podwright.base.files import Source
+from podwright.economics.contest import outdated, provisos
 from podwright.economics.costing import Costing
 from podwright.economics.quotes import unlike
 from podwright.model.counts import active_parameters, parameters
@@ -147,9 +147,21 @@ def _fleet_plan(
         details = {"options": [], "unmet": [asdict(each) for each in unmet]}
         details["left_out"] = [asdict(each) for each in demand.left_out]
         raise NoPlanError(" ".join(each.message for each in unmet), dict(details))
+    if searched and all(option.footprint.rack_problem for option, _ in found):
+        problems = dict.fromkeys(option.footprint.rack_problem or "" for option, _ in found)
+        raise NoPlanError(" ".join(problems), {"options": [], "binds": ["rack_kw"]})
+    old = outdated({_name(o): c.quote for o, c in found if o.serves and c.quote})
     if len(sites) > 1:
-        found.sort(key=lambda pair: _rank(pair[0]))
-    best, costing = found[0]
+        found.sort(key=lambda pair: _rank(pair[0], outdated=_name(pair[0]) in old))
+    best = found[0][0]
+    rivals = found[1:] if len(sites) > 1 else []
+    ruled_out = [*(each.chip for each in unmet), *(_name(o) for o, _ in rivals if not o.serves)]
+    said = provisos(
+        unmeasured=None if best.chip_is_measured else best.chip,
+        unpriced=[_name(o) for o, c in found if o.serves and not c.quote],
+        outdated=old,
+        ruled_out=ruled_out,
+    )
     hosted = not (best.overloaded or traffic.load.requests)
     notes = [*demand.notes, *notes_on(question, best.replica), *_price_notes(costings, searched)]
     if best.overloaded and options.keys() & OF_HOSTING:
@@ -167,6 +179,7 @@ def _fleet_plan(
         targets=traffic.targets,
         headroom=headroom if best.fleet.sized else None,
         ranked_by=by_price if searched else "performance",
+        provisos=said if len(sites) > 1 and best.serves else (),
         unmet=tuple(unmet),
         frontier=tuple(
             point
@@ -174,7 +187,7 @@ def _fleet_plan(
             if searched and not question.prefill_pins and not traffic.load.requests
             for point in frontier_on(site, layouts[site], traffic, each)
         ),
-        hosting=hosting_for(question, best, traffic, costing) if hosted else None,
+        hosting=hosting_for(question, [found[0], *rivals], traffic, ruled_out) if hosted else None,
         costings=costings,
         left_out=demand.left_out,
         notes=tuple(dict.fromkeys(notes)),
@@ -193,11 +206,19 @@ def _fleets(
     return fleets_on(site, servers, traffic, headroom, count) or Failure(site, servers, traffic)
 
 
-def _rank(option: FleetOption) -> tuple[float, ...]:
-    """Those that serve it by their cost, a chip without a price last; the others by their miss."""
-    if option.verdict not in ("meets", "keeps up"):
-        return 1, *max(standing(pool) for pool in option.fleet.pools)
-    return 0, option.cost_usd or option.usd_per_hour or math.inf, option.chips
+def _name(option: FleetOption) -> str:
+    return f"{option.chips:,}x{option.chip}"
+
+
+def _rank(option: FleetOption, *, outdated: bool) -> tuple[float, ...]:
+    """Those that serve it by their cost, and then the others by their miss.
+
+    A price that cannot be set against the rest comes after those, and no price last.
+    """
+    if not option.serves:
+        return 3, *max(standing(pool) for pool in option.fleet.pools)
+    cost = option.cost_usd or option.usd_per_hour
+    return (int(outdated), cost, option.chips) if cost else (2, option.chips)
 
 
 def _price_notes(costings: Sequence[Costing], ranks: bool) -> Iterator[str]:

@@ -25,6 +25,8 @@ def fleet_costs(
     mwh, mwh_range = power.energy_mwh, power.energy_mwh_range
     usd = quote.figure if quote else None
     joules = Figure(mwh, *mwh_range) * JOULES_PER_MWH if mwh and mwh_range else None
+    tonnes, tonnes_range = power.co2e_tonnes, power.co2e_tonnes_range
+    kg = Figure(tonnes, *tonnes_range) * 1e3 if tonnes and tonnes_range else None
     token_chip_hours = request_chip_hours * (1 / billed_tokens)
     products = {
         "cost_usd": (usd, job_chip_hours),
@@ -33,6 +35,7 @@ def fleet_costs(
         "usd_per_million_total_tokens": (usd, request_chip_hours * (1e6 / all_tokens)),
         "usd_per_thousand_requests": (usd, request_chip_hours * 1e3),
         "joules_per_token": (joules, token_chip_hours),
+        "co2e_kg_per_million_tokens": (kg, token_chip_hours * 1e6),
         "joules_per_request": (joules, request_chip_hours),
     }
     found: dict[str, Any] = {}
@@ -45,4 +48,6 @@ def fleet_costs(
         found |= {name: value, f"{name}_range": both}
         if name in ("cost_usd", "usd_per_million_tokens", "usd_per_thousand_requests"):
             found[f"{name}_range_at_quoted_price"] = quoted
+    if tonnes == 0:  # a grid without carbon
+        found |= {"co2e_kg_per_million_tokens": 0.0, "co2e_kg_per_million_tokens_range": (0.0, 0.0)}
     return found

@@ -14,8 +14,9 @@ from podwright.api.serving_result import FrontierPoint
 from podwright.base.units import JOULES_PER_MWH, SECONDS_PER_HOUR
 from podwright.economics.bill import bill
 from podwright.economics.costing import Costing
+from podwright.economics.figure import Figure
 from podwright.economics.footprint import footprint
-from podwright.economics.hosting import Hosting
+from podwright.economics.hosting import Fleet, Hosting
 from podwright.serving.fleets import replicas_in_use
 from podwright.serving.frontier import frontier
 from podwright.serving.lengths import lengths_of
@@ -51,18 +52,20 @@ def frontier_on(
 
 
 def hosting_for(
-    question: Question, best: FleetOption, traffic: Traffic, costing: Costing
+    question: Question,
+    found: Sequence[tuple[FleetOption, Costing]],
+    traffic: Traffic,
+    ruled_out: Sequence[str],
 ) -> Hosting:
-    """Two pools grow together, so they count as one replica."""
-    fleet, options = best.fleet, question.options
-    in_use = max(replicas_in_use(pool) / pool.replicas for pool in fleet.sized or fleet.pools)
-    replicas = 1 if fleet.prefill else fleet.pool.replicas
+    """Over the first of `found`, and the best fleet of each other chip that serves the traffic."""
+    options, best = question.options, found[0][0]
+    fleets: dict[str, Fleet] = {}
+    for option, costing in found:
+        if option.chip not in fleets and (option is best or option.serves):
+            fleets[option.chip] = _to_host(option, costing)
     return where_to_run(
         question.setup.model,
-        costing,
-        chips=best.chips,
-        replica_chips=fleet.used_chips // replicas,
-        replica_requests_per_s=best.requests_per_s / (replicas * in_use),
+        list(fleets.values()),
         requests_per_s=best.requests_per_s,
         input_tokens=traffic.mix.input,
         output_tokens=traffic.mix.output * lengths_of(question.setup.model).writes,
@@ -71,7 +74,21 @@ def hosting_for(
         api_input_price=options.get("api_input_price"),
         api_output_price=options.get("api_output_price"),
         options=split_cost_options(options)[0],
-        chips_range=best.chips_range,
+        ruled_out=ruled_out,
+    )
+
+
+def _to_host(option: FleetOption, costing: Costing) -> Fleet:
+    """Two pools grow together, so they count as one replica."""
+    fleet, ends = option.fleet, (option.chips, *option.chips_range)
+    in_use = max(replicas_in_use(pool) / pool.replicas for pool in fleet.sized or fleet.pools)
+    replicas = 1 if fleet.prefill else fleet.pool.replicas
+    return Fleet(
+        costing=costing,
+        chips=Figure(option.chips, min(ends), max(ends)),
+        replica_chips=fleet.used_chips // replicas,
+        replica_requests_per_s=option.requests_per_s / (replicas * in_use),
+        chip_is_measured=option.chip_is_measured,
     )
 
 

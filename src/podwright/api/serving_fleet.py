@@ -12,8 +12,10 @@ from podwright.api.serving_replica import ReplicaFit, replica_fit
 from podwright.api.serving_trust import ServingTrust, serving_trust
 from podwright.base.ranges import Range, scaled
 from podwright.base.units import SECONDS_PER_HOUR
+from podwright.economics.bill import bill
 from podwright.economics.costing import Costing
 from podwright.economics.figure import Figure, exactly, keyed
+from podwright.economics.footprint import Footprint, footprint
 from podwright.serving.balance import saturated
 from podwright.serving.fleets import Fleet, replicas_if
 from podwright.serving.lengths import caches_tokens, has_state, lengths_of
@@ -37,7 +39,7 @@ class FleetOption:
     verdict: Verdict
     overloaded: bool
     meets_targets: bool | None
-    missed: tuple[str, ...]  # ttft, tpot or deadline
+    missed: tuple[str, ...]  # ttft, tpot, deadline or rack_kw
     ttft_ms: float | None = None
     ttft_ms_range: Range | None = None
     tpot_ms: float | None = None
@@ -82,6 +84,11 @@ class FleetOption:
     joules_per_token_range: Range | None
     joules_per_request: float | None
     joules_per_request_range: Range | None
+    co2e_kg_per_million_tokens: float | None  # of the same tokens, from the electricity alone
+    co2e_kg_per_million_tokens_range: Range | None
+    bound_usd: float | None  # the whole commitment or the purchase, under such terms
+    footprint: Footprint  # of an hour, with the racks
+    chip_is_measured: bool
     replica: ReplicaFit
     prefill: ReplicaFit | None
     warnings: tuple[str, ...]
@@ -89,7 +96,15 @@ class FleetOption:
 
     def to_dict(self) -> dict[str, Any]:
         own = {key: value for key, value in vars(self).items() if key not in ("replica", "fleet")}
-        return self.replica.to_dict() | own | {"prefill": self.prefill and self.prefill.to_dict()}
+        nested = {
+            "prefill": self.prefill and self.prefill.to_dict(),
+            "footprint": self.footprint.to_dict(),
+        }
+        return self.replica.to_dict() | own | nested
+
+    @property
+    def serves(self) -> bool:
+        return self.verdict in ("meets", "keeps up")
 
 
 def fleet_option(fleet: Fleet, traffic: Traffic, costing: Costing, *, best: bool) -> FleetOption:
@@ -121,8 +136,9 @@ def fleet_option(fleet: Fleet, traffic: Traffic, costing: Costing, *, best: bool
     served = Figure(1, *speed) * rate
     hours = Figure(1, *speed).inverse() * (pool.job_s / SECONDS_PER_HOUR) if load.requests else None
     paid = exactly(fleet.chips) if load.users or load.requests else chips
-    missed = () if overloaded else tuple(_missed(fleet))
-    judged = bool(traffic.targets or load.deadline_s)
+    site = footprint(costing, fleet.chips, 1, busy)
+    missed = () if overloaded else (*_missed(fleet), *["rack_kw"] * bool(site.rack_problem))
+    judged = bool(traffic.targets or load.deadline_s or site.rack_problem)
     lone = Load(input_tokens=load.input_tokens, output_tokens=load.output_tokens, length_spread=0)
     fits = [replica_fit(each.server, each.replicas, lone) for each in fleet.pools]
     used = None if load.users or load.requests else max(each.load for each in fleet.pools)
@@ -145,6 +161,9 @@ def fleet_option(fleet: Fleet, traffic: Traffic, costing: Costing, *, best: bool
         mean_batch=batch,
         step_parts_ms=step_parts_ms(pool.server, mix, batch / pool.server.layout.pp, token_s),
         transfer_ms=float(fleet.pools[-1].server.transfer_s(mix.input)) * 1e3 or None,
+        bound_usd=bill(costing, fleet.chips, hours.value if hours else 1).bound_usd,
+        footprint=site,
+        chip_is_measured=trust.chip_is_measured,
         replica=fits[0],
         prefill=fits[1] if fleet.prefill else None,
         warnings=(*trust.warnings, *_warnings(fleet, used, trust)),

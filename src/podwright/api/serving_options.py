@@ -10,8 +10,8 @@ from podwright.base.errors import InputError, quoted, unknown
 from podwright.base.files import Source
 from podwright.base.options import Size, flag
 from podwright.base.units import (
-    SECONDS_PER_DAY,
-    SECONDS_PER_HOUR,
+    SECONDS_IN,
+    number_in,
     parse_duration_s,
     parse_number,
     parse_share,
@@ -33,14 +33,14 @@ MAX_BATCH_TOKENS = 2**20
 RATES_PER_S = 1e-6, 1e6
 
 _PADDING_SHARE = 0.01  # by which the tables of one tokenizer differ
-_RATE = re.compile(r"([^/]*?) ?(?:rps|(?:req|requests)? ?/ ?(s|sec|min|m|h|hour|d|day))?")
-_PERIODS_S = {"s": 1, "m": 60, "h": SECONDS_PER_HOUR, "d": SECONDS_PER_DAY}
+_RATE = re.compile(rf"([^/]*?) ?(?:rps|(?:req|requests)? ?(?:/|per) ?({'|'.join(SECONDS_IN)}))?")
 
 
 class ServingOptions(CostOptions, total=False):
     rate: float | str  # requests a second, or 600/min
     concurrency: Size
     trace: Source
+    time_unit: str  # of its bare numbers
     requests: Size
     deadline: str
     input_tokens: Size
@@ -71,7 +71,7 @@ class ServingOptions(CostOptions, total=False):
     decode_chips: int
     prefill_tp: int
     chips_per_node: int
-    network: float
+    network: float | str
     memory: float | str  # GiB
     busy_hours: float | str
     private: bool
@@ -95,10 +95,7 @@ def size_of(options: Mapping[str, Any], name: str, most: int, *, binary: bool = 
 
 def read_rate(value: float | str) -> float:
     match = _RATE.fullmatch(str(value).strip().lower())
-    try:
-        rate = float(match[1]) / _PERIODS_S[(match[2] or "s")[0]] if match else math.nan
-    except ValueError:
-        rate = math.nan
+    rate = number_in(match[1]) / SECONDS_IN[match[2] or "s"] if match else math.nan
     if not RATES_PER_S[0] <= rate <= RATES_PER_S[1]:
         raise InputError(
             f"--rate {quoted(value)} is not a rate of requests above 0 and up to a million a "

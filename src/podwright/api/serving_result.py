@@ -50,6 +50,7 @@ class ServingPlan:
     targets: Targets = field(default_factory=Targets)
     headroom: float | None = None
     ranked_by: str | None = None
+    provisos: tuple[str, ...] = ()  # on choosing the best among several --on, for its own line
     unmet: tuple[Unmet, ...] = ()  # the chips that have no option
     frontier: tuple[FrontierPoint, ...] = ()
     hosting: Hosting | None = None

@@ -9,8 +9,9 @@ import numpy as np
 
 from podwright.api.serving_options import ServingOptions, read_rate, size_of, targets_from
 from podwright.base.columns import Ints
-from podwright.base.errors import InputError
+from podwright.base.errors import InputError, one_of
 from podwright.base.options import checked_seed, flag
+from podwright.base.times import UNITS_S
 from podwright.base.units import MAX_DAYS, parse_duration_s, parse_share
 from podwright.model.spec import ModelSpec
 from podwright.serving.lengths import Lengths, lengths_of, without_prefixes
@@ -49,6 +50,8 @@ def demand_from(options: ServingOptions, model: ModelSpec) -> Demand | None:
     kinds = [kind for kind in KINDS if kind in options]
     if len(kinds) > 1 and kinds != ["rate", "trace"]:
         raise InputError(f"{' and '.join(map(flag, kinds))} each give the traffic. Keep one.")
+    if "time_unit" in options and "trace" not in options:
+        raise InputError("--time-unit is that of a log's times. Give the log as --trace.")
     if "deadline" in options and "requests" not in options:
         raise InputError("--deadline is that of a job. Give its size too, like --requests 1M.")
     targets = targets_from(options)
@@ -164,7 +167,10 @@ def _logged(options: ServingOptions, model: ModelSpec) -> Demand:
     if clashing := [flag(name) for name in _OF_SYNTHETIC if name in options]:
         raise InputError(f"A --trace has its own lengths. Leave out {' and '.join(clashing)}.")
     lengths = lengths_of(model)
-    trace = read_trace(Path(options["trace"]), reads_text=lengths.reads_text, writes=lengths.writes)
+    unit = one_of("--time-unit", options["time_unit"], UNITS_S) if "time_unit" in options else None
+    trace = read_trace(
+        Path(options["trace"]), reads_text=lengths.reads_text, writes=lengths.writes, time_unit=unit
+    )
     inputs = trace.requests.input_tokens * lengths.reads_text + lengths.fixed_tokens
     requests, notes = replace(trace.requests, input_tokens=inputs), list(trace.notes)
     if requests.prefixes and (why := without_prefixes(model)):

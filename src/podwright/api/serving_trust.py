@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from podwright.base.ranges import Range, widened
 from podwright.evidence.gaps import widening_for
-from podwright.evidence.serving_gaps import serving_gaps
+from podwright.evidence.serving_gaps import is_measured, serving_gaps
 from podwright.profile.profile import Profile
 from podwright.profile.serving import Figure, figure_range
 from podwright.serving.replica import Replica
@@ -18,6 +18,7 @@ class ServingTrust:
     throughput: Range
     ttft: Range
     tpot: Range
+    chip_is_measured: bool = True
     warnings: tuple[str, ...] = ()
 
 
@@ -37,5 +38,6 @@ def serving_trust(replica: Replica, profile: Profile, context: int = 0) -> Servi
         throughput=factors("throughput"),
         ttft=factors("ttft"),
         tpot=factors("tpot"),
+        chip_is_measured=own is not None or is_measured(replica.cluster.chip.key),
         warnings=tuple(warnings),
     )

@@ -7,6 +7,26 @@ from podwright.base.errors import InputError, quoted
 
 Size = int | str  # 8192 or "8k"
 
+_KINDS = {"tensor": "tp", "pipeline": "pp", "context": "cp", "expert": "ep", "data": "dp"}
+_KINDS["virtual_pipeline"] = "vpp"
+# What frameworks call a layout's options.
+LONG_NAMES = {
+    f"{stem}{end}": short
+    for kind, short in _KINDS.items()
+    for stem in (short, *(f"{kind}_{w}" for w in ("parallel", "parallelism", "model_parallel")))
+    for end in ("", "_size", "_degree")
+} | {
+    **dict.fromkeys(("micro_batch_size", "microbatch", "microbatch_size", "mbs"), "micro_batch"),
+    **dict.fromkeys(("global_batch_size", "gbs"), "global_batch"),
+    **dict.fromkeys(("sequence_length", "seq_length"), "seq_len"),
+    **dict.fromkeys(("sequence_parallelism", "sp"), "sequence_parallel"),
+    "zero_stage": "zero",
+}
+
+
+def short_name(name: str) -> str:
+    return LONG_NAMES.get(name, name)
+
 
 def flag(name: str) -> str:
     """The option as it is typed on the command line."""

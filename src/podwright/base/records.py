@@ -31,7 +31,7 @@ def from_data(kind: type[T], data: object, origin: str) -> T:
 
     adapter = _adapter(kind)  # type: ignore[arg-type]
     # A name taken from a folder may hold bytes that are no text; they become question marks.
-    content = json.dumps(data, default=str, ensure_ascii=False).encode(errors="replace")
+    content = json.dumps(_whole(data), default=str, ensure_ascii=False).encode(errors="replace")
     try:
         # Strict JSON mode builds dataclasses and tuples, yet refuses `true` or "8" for a number.
         built: T = adapter.validate_json(content, strict=True)
@@ -40,6 +40,15 @@ def from_data(kind: type[T], data: object, origin: str) -> T:
         fault = min(error.errors(), key=lambda fault: not _is_unknown_key(fault))
         raise InputError(f"{origin}: {_explain(fault, adapter)}") from None
     return built
+
+
+def _whole(data: object) -> object:
+    """36.0 is a count too, as spreadsheets and other programs write one."""
+    if isinstance(data, dict):
+        return {key: _whole(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_whole(value) for value in data]
+    return int(data) if isinstance(data, float) and data.is_integer() and data < 2**53 else data
 
 
 def frozen(table: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,7 +14,8 @@ from pathlib import Path
 
 from podwright.base.errors import InputError, Name, one_of, quoted, suggestion
 from podwright.base.files import read_text
-from podwright.base.units import parse_size
+from podwright.base.options import short_name
+from podwright.base.units import SECONDS_IN, parse_size
 
 MAX_ROWS = 20_000
 _SEPARATORS = ",;\t|"
@@ -30,6 +31,20 @@ _NUMBERS = [
     )
     for mark, group in (".,", ",.")
 ]
+_TOTAL = re.compile(
+    r"(?i)(grand |sub ?)?(totals?|totaal|totale|sum|summe|somme|gesamt|average|mean)\W*"
+)
+_WITH_UNIT = re.compile(r"(.*[\d.,]) ?([A-Za-z][A-Za-z/]*)")
+# By the end of a column's name: the units that its cells may carry, and their size in its own.
+_UNITS: dict[str, Mapping[str, float]] = {
+    **{
+        end: {unit: size_s / SECONDS_IN[end] for unit, size_s in SECONDS_IN.items()}
+        for end in ("s", "ms", "h")
+    },
+    "per_s": dict.fromkeys(("tokens/s", "tok/s", "tps"), 1),
+    "gib": {"gib": 1, "mib": 1 / 1024},
+    "gbps": dict.fromkeys(("gbps", "gbit/s"), 1),
+}
 _TRUTH = dict.fromkeys(
     ("true", "yes", "y", "on", "1", "1.0", "wahr", "vrai"), True
 ) | dict.fromkeys(("false", "no", "n", "off", "0", "0.0", "falsch", "faux"), False)
@@ -113,7 +128,8 @@ class Row:
             return None
         if text.isdigit() and text.isascii():
             return float(text[:64])
-        readings = _readings(text)
+        digits, scale = _in_own_unit(column, text)
+        readings = {mark: value * scale for mark, value in _readings(digits).items()}
         if whole:
             readings = {mark: value for mark, value in readings.items() if value.is_integer()}
         values = set(readings.values())
@@ -127,7 +143,8 @@ class Row:
                 "or add a fourth decimal.",
             )
         if not values:
-            raise self.fault(column, f"{quoted(text)} is not a {'whole ' * whole}number.")
+            unit = " in the column's unit" if _WITH_UNIT.fullmatch(text[:64]) else ""
+            raise self.fault(column, f"{quoted(text)} is not a {'whole ' * whole}number{unit}.")
         return values.pop()
 
 
@@ -170,7 +187,7 @@ def scan_table(
         separator, start = _find_header(text, known)
         header = list(map(column_name, next(islice(_lines(text, separator), start, None), [])))
         _check_header(path, header, known, required)
-        places = [place for place, name in enumerate(header) if name in numeric]
+        places = {place: name for place, name in enumerate(header) if name in numeric}
         marks: set[str] = set()
         for count, (_, line) in enumerate(_body(text, separator, start, header)):
             if count == most_rows:
@@ -202,7 +219,7 @@ def scan_table(
 def column_name(cell: str) -> str:
     """'Step time (s)', 'stepTimeS' and 'step_time_s' are one name."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])(?!B\b)", " ", cell)
-    return "_".join(re.findall(r"[^\W_]+", words.lower()))
+    return short_name("_".join(re.findall(r"[^\W_]+", words.lower())))
 
 
 def text_lines(text: str) -> Iterator[str]:
@@ -218,11 +235,11 @@ def _lines(text: str, separator: str) -> Iterator[list[str]]:
 def _body(
     text: str, separator: str, start: int, header: list[str]
 ) -> Iterator[tuple[int, list[str]]]:
-    """The lines under the header with their numbers, but for empty ones and its repeats."""
+    """The lines under the header with their numbers, but for empty ones, totals and repeats."""
     for number, line in islice(enumerate(_lines(text, separator), 1), start + 1, None):
         # No name of a column is all digits, which saves most lines the comparison.
         repeats = not any(map(str.isdigit, line)) and list(map(column_name, line)) == header
-        if any(line) and not repeats:
+        if any(line) and not repeats and not _TOTAL.fullmatch(next(filter(None, line))):
             yield number, line
 
 
@@ -261,9 +278,18 @@ def _readings(text: str) -> dict[str, float]:
     }
 
 
-def _marks(line: list[str], places: list[int]) -> Iterator[str]:
+def _in_own_unit(column: str, text: str) -> tuple[str, float]:
+    """The digits of a cell like 850 ms, and the factor that brings them to the column's unit."""
+    end = "per_s" if column.endswith("_per_s") else column.rpartition("_")[2]
+    match = _WITH_UNIT.fullmatch(text[:64]) if end in _UNITS else None
+    scale = _UNITS[end].get(match[2].lower()) if match else None
+    return (match[1], scale) if match and scale else (text, 1)
+
+
+def _marks(line: list[str], places: Mapping[int, str]) -> Iterator[str]:
     """The decimal marks that a line's numbers give away."""
-    for place in places:
+    for place, column in places.items():
         cell = line[place] if place < len(line) else ""
-        if not (cell.isdigit() or ":" in cell) and len(readings := _readings(cell)) == 1:
-            yield from readings
+        if not (cell.isdigit() or ":" in cell):
+            readings = _readings(_in_own_unit(column, cell)[0])
+            yield from readings if len(readings) == 1 else ()

@@ -1,8 +1,9 @@
-"""A table's column of times, however it is spelt, as seconds. Some things only the column shows."""
+"""Dates and times, however they are spelt. Some things only a whole column of them shows."""
 
 import re
 from array import array
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
@@ -28,6 +29,7 @@ _NO_DATE = datetime(1904, 1, 1)  # lends what a text leaves out; a leap year
 _UNIX_S = (0.9e9, 4.1e9)  # the years 1998 to 2099
 _SERIAL_DAYS = (36_526, 55_153)  # 2000 to 2050, as spreadsheets count
 _LEAST_MEAN_GAP_S = 1e-4  # closer than this, serial days cannot be seconds
+_MOST_GAP_S = 1  # further apart than this, numbers with decimals may be milliseconds
 _NUMBER, _CLOCK, _LOCAL, _OFFSET = "a number", "a time without a year", "a date", "a zoned date"
 _SECONDS = re.compile(r"(\d:\d\d):([0-5]\d(?:[.,]\d+)?)(?!\d)", re.ASCII)
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)([./-])(\d\d?)(?:\2\d\d|(?<=/\d)|(?<=/\d\d))")
@@ -74,15 +76,22 @@ class TimeColumn:
         self._day_first.append(day_first)
         self._kinds.append(kind)
 
-    def times(self, usual_unit: str | None = None) -> Times:
-        """`usual_unit` is that of bare numbers, where the file's form has one."""
+    def times(self, unit: str | None = None, *, ms_from_gap: float | None = None) -> Times:
+        """`unit` is that of bare numbers, if the user gave one.
+
+        `ms_from_gap` is for a form that counts in whole milliseconds: from this usual gap on, the
+        numbers are those. Below it they may as well be seconds, under the same names.
+        """
         ((kind, _),) = Counter(self._kinds).most_common(1)
         alike = np.fromiter(map(kind.__eq__, self._kinds), bool)
         values, notes = np.array(self._month_first)[alike], tuple[str, ...]()
         if kind == _NUMBER:
-            unit, notes = _unit(self.name, values, usual_unit)
+            unit, notes = _unit(self.name, values, unit, ms_from_gap)
             values = (values - values.min()) * UNITS_S[unit]
         else:
+            notes = (f"--time-unit has no effect: the column {self.name} holds dates.",) * bool(
+                unit
+            )
             values = self._ordered(values, np.array(self._day_first)[alike])
         if kind == _CLOCK and np.diff(np.sort(values)).max(initial=0) > SECONDS_PER_DAY / 2:
             raise InputError(
@@ -108,28 +117,37 @@ class TimeColumn:
         return day_first if "day" in shown else month_first
 
 
-def _unit(name: str, values: Floats, usual: str | None) -> tuple[str, tuple[str, ...]]:
-    """By the column's name, or by a size that only a clock's readings have."""
+def _unit(
+    name: str, values: Floats, given: str | None, ms_from_gap: float | None
+) -> tuple[str, tuple[str, ...]]:
+    """By the flag, the column's name, or a size that only one unit gives. Otherwise it asks."""
     stem, _, named = name.rpartition("_")
     if stem and named in UNITS_S:
+        if given and UNITS_S[given] != UNITS_S[named]:
+            raise InputError(f"the column {name} is not in {given}. Leave --time-unit out.")
         return named, ()
     middle, span = float(np.median(values)), float(np.ptp(values))
+    if given or not span:
+        return given or "s", ()
     for unit in ("s", "ms", "us", "ns"):
         if _UNIX_S[0] <= middle * UNITS_S[unit] <= _UNIX_S[1]:
             return unit, ()
-    if usual or not span:
-        return usual or "s", ()
+    gap = float(np.median(np.diff(np.unique(values))))
     whole = bool(np.all(values == np.round(values)))
     serial = _SERIAL_DAYS[0] <= values.min() and values.max() <= _SERIAL_DAYS[1]
+    if ms_from_gap and whole and gap >= ms_from_gap:
+        return "ms", ()
     if serial and span / (len(values) - 1) < _LEAST_MEAN_GAP_S:
         return "days", (f"The column {name} is read as a spreadsheet's days.",)
-    if serial or whole:
+    if serial or whole or ms_from_gap or gap >= _MOST_GAP_S:
         other, words = ("days", "a spreadsheet's days") if serial else ("ms", "milliseconds")
+        rates = (f"{(len(values) - 1) / (span * UNITS_S[unit]):,.3g}" for unit in ("s", other))
         raise InputError(
             f"the column {name} runs from {values.min():,.12g} to {values.max():,.12g}, which "
-            f"may be seconds or {words}. Name it {name}_s or {name}_{other}."
+            f"may be seconds or {words}: {' or '.join(rates)} requests a second. "
+            f"Give --time-unit s or --time-unit {other}."
         )
-    return "s", (f"The column {name} is read as seconds. For milliseconds, name it {name}_ms.",)
+    return "s", (f"The column {name} is read as seconds. For milliseconds, give --time-unit ms.",)
 
 
 # Seconds with the month first and with the day first, the kind, and which of them comes first.
@@ -160,8 +178,6 @@ def _spelt_out(text: str) -> _Reading | None:
 
 @lru_cache(maxsize=2**16)
 def _minute(text: str) -> _Reading | None:
-    from dateutil.parser import parse
-
     zones = [_LOCAL]
 
     def zone(name: str | None, offset_s: int | None) -> int:
@@ -169,22 +185,61 @@ def _minute(text: str) -> _Reading | None:
         zones.append(_OFFSET if offset_s is not None else f"a date in {name}" if name else _LOCAL)
         return offset_s or 0
 
-    order = None
-    if match := _DAY_AND_MONTH.search(text):
-        first, second = int(match[1]), int(match[3])
-        with_day = first > 12 or (match[2] == "." and second <= 12)
-        order = "day" if with_day else "month" if second > 12 else "either"
+    order = _order_in(text)
     try:
-        moments = [
-            parse(text, default=_NO_DATE, tzinfos=zone, dayfirst=day_first)
-            for day_first in (False, bool(order))
-        ]
+        moments = [_parsed(text, day_first, _NO_DATE, zone) for day_first in (False, bool(order))]
         month_first_s, day_first_s = map(_since_epoch_s, moments)
     except (ValueError, ArithmeticError):
         return None
     if moments[0].year != _NO_DATE.year:
         return month_first_s, day_first_s, zones[-1], order
     return (month_first_s, day_first_s, _CLOCK, order) if _HOUR_AND_MINUTE.search(text) else None
+
+
+def read_date(text: str, beside: Iterable[str] = ()) -> str:
+    """ISO, to the year, month or day that it gives. `beside` are the other dates of its column."""
+    order = _order_in(text)
+    if order == "either" and len(shown := {*map(_order_in, beside)} - {None, "either"}) == 1:
+        order = shown.pop()
+    firsts = (False, True) if order == "either" else (order == "day",)
+    readings = sorted({_iso_date(text[:80], day_first) or "" for day_first in firsts})
+    if len(readings) > 1 or not readings[0]:
+        problem = f"could be {' or '.join(readings)}" if all(readings) else "is not a date"
+        raise InputError(f"{quoted(text)} {problem}. Write it like 2026-11-30.")
+    return readings[0]
+
+
+@lru_cache(maxsize=1024)
+def _iso_date(text: str, day_first: bool) -> str | None:
+    """What a text leaves out shows as a difference between two readings with other defaults."""
+    try:
+        one, other = (_parsed(text, day_first, lent) for lent in (_NO_DATE, datetime(1908, 3, 3)))
+    except (ValueError, ArithmeticError):
+        return None
+    given = one.year == other.year, one.month == other.month, one.day == other.day
+    length = {(True, True, True): 10, (True, True, False): 7, (True, False, False): 4}.get(given)
+    return one.date().isoformat()[:length] if length else None
+
+
+def _order_in(text: str) -> str | None:
+    """Which comes first: day, month or either. Whoever writes dots puts the day first."""
+    if not (match := _DAY_AND_MONTH.search(text)):
+        return None
+    first, second = int(match[1]), int(match[3])
+    with_day = first > 12 or (match[2] == "." and second <= 12)
+    return "day" if with_day else "month" if second > 12 else "either"
+
+
+def _parsed(
+    text: str,
+    day_first: bool,
+    lent: datetime,
+    zone: Callable[[str | None, int | None], int] = lambda name, offset_s: 0,
+) -> datetime:
+    from dateutil.parser import parse
+
+    moment: datetime = parse(text, default=lent, tzinfos=zone, dayfirst=day_first)
+    return moment
 
 
 def _since_epoch_s(moment: datetime) -> float:

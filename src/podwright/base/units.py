@@ -34,12 +34,21 @@ _SIZE = re.compile(
     r"(-?(?:\d{1,3}(?:[,_ ]\d{3}){1,8}|\d{1,24})(?:\.\d{1,24})?(?:e\+?\d{1,2})?) ?([kmgbt]?)",
     re.ASCII,
 )
-_SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": SECONDS_PER_HOUR, "d": SECONDS_PER_DAY}
-_DURATION = re.compile(r"(\d{1,12}(?:\.\d{0,12})?|\.\d{1,12}) ?(ms|s|m|min|h|d)", re.ASCII)
+_SECONDS = {
+    **dict.fromkeys(("ms", "msec", "millisecond"), 1e-3),
+    **dict.fromkeys(("s", "sec", "second"), 1),
+    **dict.fromkeys(("m", "min", "minute"), 60),
+    **dict.fromkeys(("h", "hr", "hour"), SECONDS_PER_HOUR),
+    **dict.fromkeys(("d", "day"), SECONDS_PER_DAY),
+    **dict.fromkeys(("w", "week"), 7 * SECONDS_PER_DAY),
+}
+SECONDS_IN = {f"{unit}s": size for unit, size in _SECONDS.items() if len(unit) > 1} | _SECONDS
 # As in sizes, "2,50" is refused. So is "0,250", whose comma cannot be a thousands separator.
 _AMOUNT = (
     r"((?:[1-9]\d{0,2}(?:[,_ ]\d{3}){1,8}|\d{1,24}|(?=\.\d))(?:\.\d{1,24})?(?:e[-+]?\d{1,2})?)"
 )
+_NUMBER = re.compile(rf"[-+]?{_AMOUNT}", re.ASCII)
+_DURATION = re.compile(rf"{_AMOUNT}\.? ?({'|'.join(SECONDS_IN)})", re.ASCII)
 _USD = re.compile(rf"(-?)\$? ?(-?){_AMOUNT} ?([kmbt]?)(?: ?usd)?", re.ASCII)
 _MEMORY = re.compile(rf"{_AMOUNT} ?(?:([gt])(?:i?b)?)?", re.ASCII)
 _POWER = re.compile(rf"(-?){_AMOUNT} ?([kmg]?)w", re.ASCII)
@@ -85,14 +94,14 @@ def parse_share(
 
 
 def parse_duration_s(value: str, what: str, *, least_s: float, most_days: int) -> float:
-    """Seconds, given as '40s', '10min', '3h' or '2d'. Only 0 needs no unit."""
+    """Seconds, given as '40s', '10min', '3h' or '30 days'. Only 0 needs no unit."""
     text = str(value).strip().lower()
     match = _DURATION.fullmatch("0s" if text == "0" else text)
     if not match:
         raise InputError(
             f"{what} {quoted(value)} is not a time with a unit. Write it like 40s, 10min, 3h or 2d."
         )
-    seconds = float(match[1]) * _SECONDS[match[2]]
+    seconds = _amount(match[1], "") * SECONDS_IN[match[2]]
     if not least_s <= seconds <= most_days * SECONDS_PER_DAY:
         raise InputError(f"{what} {text} is out of range. Give {least_s:g}s to {most_days}d.")
     return seconds
@@ -145,11 +154,17 @@ def _amount(digits: str, suffix: str) -> float:
     return float(Decimal(re.sub("[,_ ]", "", digits)) * 1000 ** _SUFFIX_POWER[suffix])
 
 
-def parse_number(value: float | str, what: str, least: float, most: float, meaning: str) -> float:
+def number_in(value: object) -> float:
+    """What someone typed, such as 1600 or '1,600'. NaN if it is no number."""
+    text = str(value).strip().lower()
     try:
-        number = float(str(value))
+        return float(re.sub("[,_ ]", "", text) if _NUMBER.fullmatch(text) else text)
     except ValueError:
-        number = math.nan
+        return math.nan
+
+
+def parse_number(value: float | str, what: str, least: float, most: float, meaning: str) -> float:
+    number = number_in(value)
     if not least <= number <= most:
         raise InputError(
             f"{what} {quoted(value)} is not a number from {least:g} to {most:g}. Give {meaning}."

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from podwright.base.errors import InputError, one_of, quoted
 from podwright.base.files import packaged_toml, unversioned
 from podwright.base.options import flag, stated
-from podwright.base.units import is_between, parse_duration_s, parse_share, parse_size
+from podwright.base.units import number_in, parse_duration_s, parse_share, parse_size
 from podwright.pod import settings as pod_settings
 
 MAX_SPARES = 2**20
@@ -116,12 +116,12 @@ def assumptions_from(options: FailureOptions, *, spot: bool = False) -> Assumpti
 
 def _gb_per_s(value: object, flag: str) -> float:
     least, most = STORAGE_RANGE_GB_PER_S
-    if not is_between(value, least, most):
+    if not least <= number_in(value) <= most:
         raise InputError(
             f"{flag} {quoted(value)} is out of range. Give GB/s as a plain number, from {least} "
             f"to {most:,.0f}."
         )
-    return float(value)
+    return number_in(value)
 
 
 def _spares(value: int | None) -> int | None:

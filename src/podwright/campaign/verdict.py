@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from podwright.base.ranges import Range, overlap
+from podwright.economics.contest import outdated, provisos
+from podwright.economics.offers import Basis
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,6 +14,8 @@ class Price:
     cost_usd: float
     cost_usd_range: Range
     quoted_range: Range  # if the price were certain
+    basis: Basis
+    date: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +25,7 @@ class Entry:
     days: float
     days_range: Range
     price: Price | None
+    chip_is_measured: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,13 +50,24 @@ class Verdict:
     close_at_quoted_prices: tuple[str, ...]  # those of them that firm prices would not set apart
     flip: Flip | None
     unpriced: tuple[str, ...]
+    outdated: tuple[str, ...]  # whose prices cannot be set against the others'
+    # What must be said in the line that names each winner, or says that there is none.
+    on_time: tuple[str, ...]
+    on_cost: tuple[str, ...]
 
 
-def verdict_on(entries: Sequence[Entry]) -> Verdict:
+def verdict_on(entries: Sequence[Entry], ruled_out: Sequence[str] = ()) -> Verdict:
     by_time = sorted(entries, key=lambda entry: entry.days)
+    old = outdated({entry.name: entry.price for entry in entries if entry.price})
     by_cost = sorted(
-        ((entry, entry.price) for entry in entries if entry.price), key=lambda two: two[1].cost_usd
+        ((entry, entry.price) for entry in entries if entry.price and entry.name not in old),
+        key=lambda two: two[1].cost_usd,
     )
+    unpriced = tuple(entry.name for entry in entries if not entry.price)
+
+    def unmeasured(ranked: Sequence[Entry]) -> str | None:
+        return ranked[0].chip if ranked and not ranked[0].chip_is_measured else None
+
     close, close_when_quoted, flip = [], [], None
     for entry, price in by_cost[1:]:
         best, least = by_cost[0]
@@ -79,5 +95,13 @@ def verdict_on(entries: Sequence[Entry]) -> Verdict:
         close_on_cost=tuple(close),
         close_at_quoted_prices=tuple(close_when_quoted),
         flip=flip,
-        unpriced=tuple(entry.name for entry in entries if not entry.price),
+        unpriced=unpriced,
+        outdated=tuple(old),
+        on_time=provisos(unmeasured=unmeasured(by_time), ruled_out=ruled_out),
+        on_cost=provisos(
+            unmeasured=unmeasured([entry for entry, _ in by_cost]) if len(by_cost) > 1 else None,
+            unpriced=unpriced,
+            outdated=old,
+            ruled_out=ruled_out,
+        ),
     )

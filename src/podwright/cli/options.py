@@ -81,7 +81,7 @@ _TRAINING: OptionTable = {
     },
     "Cluster": {
         "chips_per_node": (int, "N", "Chips in a node."),
-        "network": (float, "GBIT/S", "Gbit/s a chip, between nodes or slices."),
+        "network": (str, "GBIT/S", "Gbit/s a chip, between nodes or slices."),
         "host_memory": (str, "SIZE", "A node's RAM, which must hold what is offloaded: 256GiB."),
     },
     "Software": {

@@ -41,7 +41,7 @@ def recommender(
         int | None, typer.Option(metavar="N", help="Chips in a node.")
     ] = None,
     network: Annotated[
-        float | None, typer.Option(metavar="GBIT/S", help="Gbit/s a chip, between nodes or slices.")
+        str | None, typer.Option(metavar="GBIT/S", help="Gbit/s a chip, between nodes or slices.")
     ] = None,
     report: ReportFile = None,
     csv: CsvFile = None,

@@ -37,7 +37,7 @@ _BUDGET_OPTIONS: OptionTable = {
         "precision": (str, "NAME", "bf16 (the default), fp16, fp32, fp8 or int8."),
         "stack": (str, "NAME[:YEAR]", "megatron (the default on GPUs), maxtext (on TPUs), ..."),
         "chips_per_node": (int, "N", "Chips in a node."),
-        "network": (float, "GBIT/S", "Gbit/s a chip, between nodes or slices."),
+        "network": (str, "GBIT/S", "Gbit/s a chip, between nodes or slices."),
     },
 }
 

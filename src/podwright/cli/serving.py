@@ -25,6 +25,11 @@ _SERVING: OptionTable = {
         "rate": (str, "RATE", "Requests: 20, 20/s or 600/min. With --trace, its new mean."),
         "concurrency": (str, "N", "Or users, who each ask again as soon as they are answered."),
         "trace": (str, "FILE", "Or a log of requests: Azure's CSV or Mooncake's JSON Lines."),
+        "time_unit": (
+            str,
+            "UNIT",
+            "Of the log's times, where they do not show it: s, ms, us or ns.",
+        ),
         "requests": (str, "SIZE", "Or a job of so many requests; 1M is a million."),
         "input_tokens": (str, "SIZE", "Of the mean prompt; 8k is 8,192."),
         "output_tokens": (str, "SIZE", "Of the mean answer."),
@@ -63,7 +68,7 @@ _SERVING: OptionTable = {
     },
     "Cluster": {
         "chips_per_node": (int, "N", "Chips in a node."),
-        "network": (float, "GBIT/S", "Gbit/s a chip, between nodes, slices or pools."),
+        "network": (str, "GBIT/S", "Gbit/s a chip, between nodes, slices or pools."),
         "memory": (str, "GIB", "Of a chip. A CPU needs it."),
     },
     "Where to run it": {

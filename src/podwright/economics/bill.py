@@ -42,9 +42,11 @@ class Bill:
     cost_usd: float | None
     cost_usd_range: Range | None
     missing: str | None  # why there is no cost
+    chips: int
     chip_hours: float
     terms: Terms
     quote: Quote | None
+    bound_usd: float | None  # under those terms: all of a commitment's term, or the purchase
     ways: tuple[Way, ...]  # the chosen one among them
     break_even_utilization: float | None  # of owning
     break_even_utilization_range: Range | None
@@ -52,6 +54,16 @@ class Bill:
     utilization: float | None  # at which owning is priced
     ownership_missing: str | None
     notes: tuple[str, ...]
+
+    def payable_usd(self, longer: float = 1) -> float | None:
+        """All that must be paid, if the work takes this many times as long."""
+        if not (self.cost_usd and self.quote):
+            return None
+        bound = self.bound_usd or 0
+        if self.quote.binds_hours:  # a run that outlasts its terms signs more
+            term_usd = self.quote.usd_per_chip_hour * self.chips * self.quote.binds_hours
+            bound = term_usd * math.ceil(self.cost_usd * longer / term_usd)
+        return max(bound, self.cost_usd * longer)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -78,9 +90,11 @@ def bill_by_terms(costing: Costing, usage: Callable[[Terms], Usage]) -> Bill:
     return Bill(
         **keyed(cost_usd=quote.figure * (chips * hours) if quote else None),
         missing=costing.price_missing,
+        chips=chips,
         chip_hours=chips * hours,
         terms=costing.terms,
         quote=quote,
+        bound_usd=ways[quote.terms].bound_usd if quote else None,
         ways=tuple(ways.values()),
         break_even_utilization=ways["owned"].break_even_utilization if owned else None,
         break_even_utilization_range=(
@@ -121,15 +135,7 @@ def _notes(costing: Costing, way: Way) -> tuple[str, ...]:
         purchase = costing.ownership.purchase if costing.ownership else None
         if purchase is None:
             return ()
-        return (
-            f"The cost counts only these hours of hardware bought for ${way.bound_usd:,.0f}, which "
-            f"rests on {purchase.basis}.",
-        )
-    if way.bound_usd and way.bound_usd > way.cost_usd:
-        return (
-            f"A {way.terms} commitment binds for its whole term: ${way.bound_usd:,.0f}. The cost "
-            "counts only these hours.",
-        )
+        return (f"The purchase's price rests on {purchase.basis}.",)
     if way.terms == "serverless" and way.basis != "yours":
         return ("A serverless price leaves out the host's CPUs and memory.",)
     return ()

@@ -1,16 +1,18 @@
 """Where a model should run: a month of an API, of rented chips and of owned ones."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from podwright.base.ranges import Range, combined, factors_of, overlap
 from podwright.base.units import HOURS_PER_MONTH, SECONDS_PER_HOUR
+from podwright.economics.bill import bill
+from podwright.economics.contest import outdated, provisos
 from podwright.economics.costing import Costing
 from podwright.economics.figure import Figure
 from podwright.economics.offers import Basis
-from podwright.economics.quotes import Quote, unlike
+from podwright.economics.quotes import Quote
 from podwright.economics.token_prices import ApiBill, ApiPrices, api_bill
 
 Kind = Literal["api", "rent", "own"]
@@ -38,17 +40,24 @@ class Demand:
 
 @dataclass(frozen=True, kw_only=True)
 class Fleet:
-    chips: Figure
+    costing: Costing
+    chips: Figure  # with its size at the ends of the prediction's range
     replica_chips: int
-    replica_requests_per_s: float
+    replica_requests_per_s: float  # that its sizing lets one serve, after headroom
+    chip_is_measured: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
 class Venue:
     """One way to get the same tokens. Volumes count input and output, in the same busy hours."""
 
-    name: str  # api, or the terms of the chips
+    name: str  # api, or the terms of the chips; for a fleet after the first, "TERMS on CHIP"
     kind: Kind
+    terms: str | None = None
+    chip: str | None = None
+    chips: int | None = None
+    bound_usd: float | None = None  # the whole commitment, or the purchase
+    outdated: str | None = None  # its price in words, if that cannot be set against the others
     missing: str | None = None  # why it has no cost, and the cure
     ruled_out: bool = False
     usd_per_month: float | None = None
@@ -67,6 +76,14 @@ class Venue:
     # From these busy hours on, it beats the hourly rent. Above 24, it never does.
     break_even_hours_per_day: float | None = None
 
+    def in_words(self, *, with_chip: bool) -> str:
+        if self.kind == "api":
+            return "the API"
+        chips = f"{self.chips:,}x{self.chip}"
+        if self.kind == "own":
+            return f"owning {chips}" if with_chip else "owning"
+        return f"{self.terms} rent of {chips}" if with_chip else f"{self.terms} rent"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Hosting:
@@ -77,7 +94,8 @@ class Hosting:
     tokens_per_month: float
     venues: tuple[Venue, ...]
     api: ApiBill | None
-    cheapest: str | None  # of those that have a price and are allowed
+    cheapest: str | None  # of those that are allowed, if two of their prices can be compared
+    provisos: tuple[str, ...]  # for the line that names it
     too_close_to: tuple[str, ...]  # the others whose ranges overlap its own
     private: bool
     # With `private`: what a month costs more than if the API were allowed, and if only owning is.
@@ -95,54 +113,76 @@ class Hosting:
 
 
 def hosting_of(
-    costing: Costing, fleet: Fleet, demand: Demand, prices: ApiPrices, *, private: bool
+    fleets: Sequence[Fleet],
+    demand: Demand,
+    prices: ApiPrices,
+    *,
+    private: bool,
+    ruled_out: Sequence[str] = (),
 ) -> Hosting:
+    """Each fleet is of another chip. `ruled_out` names those that a limit has kept out."""
     requests = demand.requests_per_month(demand.requests_per_s)
     tokens = demand.tokens_per_month(demand.requests_per_s)
     api = api_bill(prices, requests * demand.input_tokens, requests * demand.output_tokens)
-    venues = [replace(_api_venue(api, prices, tokens), ruled_out=private)]
-    venues += _chip_venues(costing, fleet, demand, api)
+    venues = {"api": replace(_api_venue(api, prices, tokens), ruled_out=private)}
+    by_chip = {fleet.costing.chip.key: fleet for fleet in fleets}
+    for chip, fleet in by_chip.items():
+        for venue in _chip_venues(fleet, demand, api):
+            name = venue.name if fleet is fleets[0] else f"{venue.name} on {chip}"
+            own = replace(venue, terms=venue.name, chip=chip, chips=round(fleet.chips.value))
+            venues[name] = replace(own, name=name)
     costs = {
-        venue.name: Figure(venue.usd_per_month, *venue.usd_per_month_range)
-        for venue in venues
+        name: Figure(venue.usd_per_month, *venue.usd_per_month_range)
+        for name, venue in venues.items()
         if venue.usd_per_month is not None and venue.usd_per_month_range
     }
-    allowed = {name: cost for name, cost in costs.items() if not (private and name == "api")}
-    ranked = sorted(allowed, key=lambda name: allowed[name].value)
+    old = outdated({name: venues[name] for name in costs if not venues[name].ruled_out})
+    current = {name: cost.value for name, cost in costs.items() if name not in old}
+    ranked = sorted((n for n in current if not venues[n].ruled_out), key=current.__getitem__)
+    best = venues[ranked[0]] if len(ranked) > 1 else None
 
-    def over_the_cheapest(name: str | None) -> float | None:
-        if not (private and api and name in costs):
-            return None
-        return costs[name].value - min(cost.value for cost in costs.values())
+    def over_the_cheapest(names: Iterable[str]) -> float | None:
+        own = [current[name] for name in names if name in current]
+        return min(own) - min(current.values()) if private and api and own else None
 
     def is_close(name: str) -> bool:
-        """Another size moves all chips' costs alike, so between them only prices count."""
-        if "api" in (name, ranked[0]):
-            return overlap(costs[name].range, costs[ranked[0]].range)
-        return overlap(by_price[name], by_price[ranked[0]])
+        """Another size moves the costs of one chip alike, so between those only prices count."""
+        one, other = venues[name], venues[ranked[0]]
+        sized = one.usd_per_month_range_at_this_size, other.usd_per_month_range_at_this_size
+        if one.chip == other.chip and sized[0] and sized[1]:
+            return overlap(sized[0], sized[1])
+        return overlap(costs[name].range, costs[ranked[0]].range)
 
-    by_price = {v.name: v.usd_per_month_range_at_this_size or (0, 0) for v in venues}
+    def words(name: str) -> str:
+        return venues[name].in_words(with_chip=len(fleets) > 1)
+
     close = tuple(filter(is_close, ranked[1:]))
-    owning = tuple(_owning_notes(costing, fleet))
-    quotes = {rent.terms: rent for rent in costing.rents if rent.terms in costs}
-    # The terms are what is compared here, so only the prices' kinds and dates may differ.
-    alike: dict[str, Quote] = {n: replace(q, terms="on-demand") for n, q in quotes.items()}
+    owning = {chip: tuple(_owning_notes(fleet)) for chip, fleet in by_chip.items()}
+    owned = [name for name, venue in venues.items() if venue.kind == "own"]
+    at_stake = owned[:1] * private + [name for name in (*ranked[:1], *close) if name in owned]
+    measured = not (best and best.chip) or by_chip[best.chip].chip_is_measured
     return Hosting(
         demand=demand,
-        chip=costing.chip.key,
-        chips=round(fleet.chips.value),
+        chip=fleets[0].costing.chip.key,
+        chips=round(fleets[0].chips.value),
         requests_per_month=requests,
         tokens_per_month=tokens,
-        venues=tuple(venues),
+        venues=tuple(replace(venue, outdated=old.get(name)) for name, venue in venues.items()),
         api=api,
-        cheapest=ranked[0] if ranked else None,
+        cheapest=best.name if best else None,
+        provisos=provisos(
+            unmeasured=best.chip if best and not measured else None,
+            unpriced=[words(n) for n, v in venues.items() if v.missing and not v.ruled_out],
+            outdated={words(name): price for name, price in old.items()},
+            ruled_out=[*["the API"] * private, *ruled_out],
+        ),
         too_close_to=close,
         private=private,
-        privacy_usd_per_month=over_the_cheapest(ranked[0] if ranked else None),
-        on_premises_usd_per_month=over_the_cheapest("owned"),
+        privacy_usd_per_month=over_the_cheapest(ranked[:1]),
+        on_premises_usd_per_month=over_the_cheapest(owned),
         cautions=prices.notes * (not private)
-        + owning * (private or "owned" in (*ranked[:1], *close)),
-        notes=(*prices.notes, *unlike(alike), *owning),
+        + tuple(dict.fromkeys(n for name in at_stake for n in owning[venues[name].chip or ""])),
+        notes=(*prices.notes, *(note for own in owning.values() for note in own)),
     )
 
 
@@ -171,10 +211,9 @@ def _api_venue(api: ApiBill | None, prices: ApiPrices, tokens: float) -> Venue:
     )
 
 
-def _chip_venues(
-    costing: Costing, fleet: Fleet, demand: Demand, api: ApiBill | None
-) -> Iterator[Venue]:
-    tokens = demand.tokens_per_month(demand.requests_per_s)
+def _chip_venues(fleet: Fleet, demand: Demand, api: ApiBill | None) -> Iterator[Venue]:
+    costing, tokens = fleet.costing, demand.tokens_per_month(demand.requests_per_s)
+    bounds = {way.terms: way.bound_usd for way in bill(costing, round(fleet.chips.value), 1).ways}
     replica_tokens = demand.tokens_per_month(fleet.replica_requests_per_s)
     hourly, key, owned = costing.hourly_rent, costing.chip.key, costing.ownership
 
@@ -188,6 +227,7 @@ def _chip_venues(
         return Venue(
             name=quote.terms,
             kind="own" if quote.terms == "owned" else "rent",
+            bound_usd=bounds.get(quote.terms),
             usd_per_month=month.value,
             usd_per_month_range=combined(month.value, *causes),
             usd_per_month_range_at_this_size=month.range,
@@ -225,7 +265,8 @@ def _chip_venues(
         yield Venue(name="owned", kind="own", missing=costing.ownership_missing)
 
 
-def _owning_notes(costing: Costing, fleet: Fleet) -> Iterator[str]:
+def _owning_notes(fleet: Fleet) -> Iterator[str]:
+    costing = fleet.costing
     if not (costing.ownership and costing.ownership.purchase):
         return
     purchase, years = costing.ownership.purchase, costing.ownership.finance.lifetime_years

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterable
-from contextlib import suppress
-from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import get_args
@@ -11,6 +9,7 @@ from typing import get_args
 from podwright.base.errors import InputError, quoted, suggestion
 from podwright.base.files import data_folder
 from podwright.base.table import Row, read_table
+from podwright.base.times import read_date
 from podwright.base.words import folded
 from podwright.economics.offers import FROM_A_FILE, Basis, Covers, Kind, Offer, Terms, read_terms
 from podwright.hardware.catalog import ALIASES, all_chips, chip_key
@@ -23,6 +22,7 @@ MAX_USD_PER_HOUR = 1000
 MAX_USD_PER_CHIP = 10_000_000
 
 _DOLLARS = re.compile(r"(?i)US\$|\$|USD")
+_ISO_DATE = re.compile(r"20\d\d(-(0[1-9]|1[0-2])(-(0[1-9]|1\d|2[0-8]))?)?")  # as it is stored
 _HOUR = re.compile(
     r"(?:(\d{1,4})(?:chip|gpu|tpu)(?:server|node|instance)|chip|gpu|tpu|)(?:hour|hr|h)"
 )
@@ -34,11 +34,6 @@ _UNITS: dict[Kind, str] = {
     "buy": "bare chip, installed chip, 8-chip server or 8-chip server with network",
     "api": "million input tokens, million output tokens or million tokens",
 }
-_DAYS = (
-    *("%Y %m %d", "%Y %m %d %H %M %S", "%Y %m %d %H %M", "%d %m %Y", "%m %d %Y"),
-    *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"),
-)
-_MONTHS = ("%Y %m", "%m %Y", "%b %Y", "%B %Y")
 
 
 @cache
@@ -53,10 +48,10 @@ def read_prices(
     table = read_table(path, known=COLUMNS, required=("item", "usd"), numeric=("usd",))
     notes = [f"{path}: the column {quoted(name)} is not read." for name in table.other_columns[:3]]
     offers: dict[Offer, int] = {}
-    passed = []
+    passed, dates = [], {row.text(name) or "" for row in table.rows for name in ("date", "until")}
     for row in table.rows:
         try:
-            read = _offer(row, own_chips)
+            read = _offer(row, own_chips, dates)
         except InputError as error:
             raise InputError(f"{path}, {error}") from None
         if isinstance(read, Offer):
@@ -89,11 +84,13 @@ def _rivals(path: Path, rows: dict[Offer, int]) -> list[str]:
     return notes
 
 
-def _offer(row: Row, own_chips: Collection[str]) -> Offer | str:
+def _offer(row: Row, own_chips: Collection[str], dates: Collection[str]) -> Offer | str:
     """The row's offer, or why it holds none."""
     if row.surplus:
         raise row.fault("usd", "the row has more cells than the header. Quote any with a comma.")
     name, usd = row.text("item"), _usd(row)
+    if row.cells.keys() == {"usd"}:
+        return "it names nothing, as a total does."
     if name is None:
         raise row.fault("item", "it is empty. Name a chip, or a model for an API.")
     if usd is None:
@@ -121,8 +118,8 @@ def _offer(row: Row, own_chips: Collection[str]) -> Offer | str:
         terms=terms,
         provider=row.text("provider") or FROM_A_FILE,
         basis=row.choice("basis", get_args(Basis)) or "yours",
-        date=_date(row, "date"),
-        until=_date(row, "until"),
+        date=_date(row, "date", dates),
+        until=_date(row, "until", dates),
         certainty=row.text("certainty") or "",
         source_url=row.text("source_url") or "",
         notes=row.text("notes") or "",
@@ -164,25 +161,9 @@ def _unit(row: Row, kind: Kind) -> tuple[Covers, int]:
     )
 
 
-def _date(row: Row, column: str) -> str | None:
-    text = row.text(column)
-    if text is None or text.lower() == "undated":
+def _date(row: Row, column: str, others: Collection[str]) -> str | None:
+    text = (row.text(column) or "undated").removesuffix(" or earlier")
+    if text.lower() == "undated":
         return None
-    text = text.removesuffix(" or earlier")
-    if re.fullmatch(r"20\d\d(-(0[1-9]|1[0-2]))?", text):
-        return text
-    readings = _dates(" ".join(re.split(r"[\s/.,:-]+|(?<=\d)T(?=\d)", text[:40])))
-    if len(readings) != 1:
-        problem = f"could be {' or '.join(readings)}" if readings else "is not a date"
-        raise row.fault(column, f"{quoted(text)} {problem}. Write it like 2026-11-30 or 2026-11.")
-    return readings[0]
-
-
-@cache
-def _dates(words: str) -> tuple[str, ...]:
-    readings = set()
-    for pattern in (*_DAYS, *_MONTHS):
-        with suppress(ValueError):
-            day = datetime.strptime(words, pattern).date().isoformat()
-            readings.add(day if pattern in _DAYS else day[:7])
-    return tuple(sorted(readings))
+    with row.blaming(column):
+        return text if _ISO_DATE.fullmatch(text) else read_date(text, others)

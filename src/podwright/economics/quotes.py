@@ -93,7 +93,7 @@ def unlike(quotes: Mapping[str, Quote | None]) -> tuple[str, ...]:
         kinds = [(name, BASIS_WORDS[quote.basis]) for name, quote in priced.items()]
         notes.append(f"The prices are not of one kind: {_each(kinds)}.")
     dated = sorted((quote.date, name) for name, quote in priced.items() if quote.date)
-    if dated and (months := _month(dated[-1][0]) - _month(dated[0][0])) > MONTHS_ALIKE:
+    if dated and (months := month_of(dated[-1][0]) - month_of(dated[0][0])) > MONTHS_ALIKE:
         ends = [(name, date) for date, name in (dated[0], dated[-1])]
         notes.append(f"The prices are {months} months apart: {_each(ends)}.")
     undated = [name for name, q in priced.items() if not q.date and q.basis != "yours"]
@@ -106,6 +106,6 @@ def _each(pairs: Sequence[tuple[str, str]]) -> str:
     return ", ".join(f"{words} for {name}" for name, words in pairs)
 
 
-def _month(date: str) -> int:
+def month_of(date: str) -> int:
     """A bare year counts as its middle."""
     return 12 * int(date[:4]) + int(date[5:7] or 6)

@@ -107,6 +107,12 @@ def fastest_run_of(job: Job, parameters: int) -> MeasuredRun | None:
     return max(same, key=lambda run: run.mfu, default=None)
 
 
+def is_measured(job: Job, own_chips: Sequence[str]) -> bool:
+    """Whether any run of this kind, published or the user's own, was timed on its chip."""
+    key, index = job.cluster.chip.key, _index(_table_of(job))
+    return key in own_chips or bool(chip_key(key) and any(run.chip == key for run, _ in index))
+
+
 def gaps(
     job: Job, layout: Layout, parameters: int, step_s: float, own_chips: Sequence[str]
 ) -> Iterator[Gap]:
@@ -114,9 +120,7 @@ def gaps(
     chip, group = job.cluster.chip, run_group(job)
     index = _index(_table_of(job))
     peers = [(run, row) for run, row in index if row.group == group]
-    if chip.key not in own_chips and not (
-        chip_key(chip.key) and any(run.chip == chip.key for run, _ in index)
-    ):
+    if not is_measured(job, own_chips):
         known = (*index, *_index("training"))
         sibling = any(row.architecture == chip.architecture for _, row in known)
         yield Gap(f"on {chip.key}" if sibling else f"on a chip like {chip.key}", far=not sibling)

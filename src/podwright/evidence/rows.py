@@ -1,17 +1,22 @@
 """What tables of training runs and of serving runs have in common."""
 
 import os
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TypeVar
 
 from podwright.base.errors import InputError, suggestion
-from podwright.base.table import CellError, Row, Table
+from podwright.base.options import LONG_NAMES
+from podwright.base.table import CellError, Row, read_table
 from podwright.model.load import load_model
 from podwright.model.spec import ModelSpec
 
 T = TypeVar("T")
+_DEGREE = re.compile(r"(?:num_|n_)?([a-z]+)(?:_(?:ranks|stages?|ways?|level|deg|par))?")
+_LIKELY = 0.8  # difflib's likeness of two names
 
 
 @dataclass(frozen=True)
@@ -44,24 +49,59 @@ class ModelFinder:
 
 
 def read_rows(
-    path: Path, table: Table, known: Collection[str], read: Callable[[Row, str], T]
+    path: Path,
+    read: Callable[[Row, str], T],
+    *,
+    known: Collection[str],
+    required: Collection[str],
+    numeric: Collection[str],
+    labels: Collection[str],
 ) -> tuple[tuple[T, ...], tuple[Skipped, ...], tuple[str, ...]]:
-    """The rows that `read` takes, those that it does not, and a note on each unused column."""
+    """The rows that `read` takes, those that it does not, and a note on each unused column.
+
+    `labels` are the known columns on which no prediction depends.
+    """
+    table = read_table(path, known=known, required=required, numeric=numeric)
     if not table.rows:
         raise InputError(f"{path} has a header but no runs. Add a row for each run.")
+    absent = set(known) - set(table.columns)
+    misspelt = {
+        name: meant for name in table.other_columns if (meant := _meant(name, absent - {*labels}))
+    }
+    notes = tuple(
+        f"The column {name} is not used.{suggestion(name, absent)}"
+        for name in table.other_columns
+        if name not in misspelt
+    )
+    if misspelt:
+        table = read_table(path, known=[*known, *misspelt], required=required, numeric=numeric)
     runs, skipped = [], []
     for row in table.rows:
         name = row.text("id") or f"row {row.number_in_file}"
         try:
             row.refuse_surplus()
+            for column in sorted(misspelt.keys() & row.cells.keys()):
+                raise row.fault(
+                    column,
+                    f"it looks like {misspelt[column]}, without which this would be another run. "
+                    f"Rename it {misspelt[column]}, or remove it.",
+                )
             runs.append(read(row, name))
         except CellError as error:
             skipped.append(Skipped(name, str(error), row.number_in_file))
-    absent = set(known) - set(table.columns)
-    notes = tuple(
-        f"The column {name} is not used.{suggestion(name, absent)}" for name in table.other_columns
-    )
     return tuple(runs), tuple(skipped), notes
+
+
+def _meant(column: str, absent: Collection[str]) -> str | None:
+    """The absent column that an unknown one likely stands for."""
+    spellings = {name: short for name, short in LONG_NAMES.items() if short in absent}
+    spellings |= {name: name for name in absent}
+    # tensor_parallel_sise is near pipeline_parallel_size too, so the columns at hand compete.
+    near = get_close_matches(column[:80], {*spellings, *LONG_NAMES}, n=1, cutoff=_LIKELY)
+    if near:
+        return spellings.get(near[0])
+    found = _DEGREE.fullmatch(column)
+    return found and (spellings.get(found[1]) or spellings.get(f"{found[1]}_parallel"))
 
 
 def require(row: Row, columns: Collection[str]) -> None:

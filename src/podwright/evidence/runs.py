@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from podwright.base.files import data_folder
-from podwright.base.table import Row, read_table
+from podwright.base.table import Row
 from podwright.evidence import questions
 from podwright.evidence.questions import LocalLookup, Question, QuestionReader
 from podwright.evidence.rows import Skipped, read_rows
@@ -53,10 +53,15 @@ def packaged_runs(table: Packaged = "training") -> RunTable:
 
 
 def read_runs(path: Path, local: LocalLookup | None = None) -> RunTable:
-    numeric = (*questions.NUMBERS, *_MEASURED)
-    table = read_table(path, known=_COLUMNS, required=questions.REQUIRED, numeric=numeric)
     reader = QuestionReader(path.parent, local)
-    runs, skipped, unused = read_rows(path, table, _COLUMNS, partial(_run, reader))
+    runs, skipped, unused = read_rows(
+        path,
+        partial(_run, reader),
+        known=_COLUMNS,
+        required=questions.REQUIRED,
+        numeric=(*questions.NUMBERS, *_MEASURED),
+        labels={*_COLUMNS} - {*questions.COLUMNS} | {"dp"},  # which follows from the others
+    )
     return RunTable(runs, skipped, (*unused, *dict.fromkeys(reader.notes)))
 
 

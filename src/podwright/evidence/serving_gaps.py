@@ -16,7 +16,7 @@ def serving_gaps(replica: Replica, context: int = 0, *, calibrated: bool = False
     """`calibrated`: the user's own runs cover this engine on this kind of chip."""
     rows, chip, layout = _rows(), replica.cluster.chip, replica.layout
     keys = {row["accelerator"] for row in rows}
-    if not calibrated and chip.key not in keys:
+    if not (calibrated or is_measured(chip.key)):
         kin = chip.architecture and chip.architecture in {find_chip(k).architecture for k in keys}
         yield Gap(f"on {chip.key}", far=not kin and chip.kind not in ("gpu", "tpu"))
     if unmeasured := unmeasured_kind(replica.model):
@@ -35,6 +35,10 @@ def serving_gaps(replica: Replica, context: int = 0, *, calibrated: bool = False
     longest = max(int(row["input_tokens"]) + int(row["output_tokens"]) for row in rows)
     if context > _SLACK * longest:
         yield Gap(f"with contexts past {longest:,} tokens")
+
+
+def is_measured(chip: str) -> bool:
+    return any(row["accelerator"] == chip for row in _rows())
 
 
 @cache

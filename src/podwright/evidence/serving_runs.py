@@ -84,7 +84,6 @@ def packaged_serving_runs() -> ServingTable:
 
 
 def read_serving_runs(path: Path) -> ServingTable:
-    table = read_table(path, known=COLUMNS, required=REQUIRED, numeric=_NUMBERS)
     models, notes = ModelFinder(path.parent), list[str]()
 
     def run(row: Row, name: str) -> ServingRun:
@@ -96,7 +95,14 @@ def read_serving_runs(path: Path) -> ServingTable:
             row=row.number_in_file,
         )
 
-    runs, skipped, unused = read_rows(path, table, COLUMNS, run)
+    runs, skipped, unused = read_rows(
+        path,
+        run,
+        known=COLUMNS,
+        required=REQUIRED,
+        numeric=_NUMBERS,
+        labels=("id", "source", "reported", "notes", *FIGURES),
+    )
     return ServingTable(runs, skipped, (*unused, *dict.fromkeys(notes)))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from podwright.base.errors import InputError, quoted
 from podwright.base.files import Source
-from podwright.base.units import is_between, parse_size
+from podwright.base.units import number_in, parse_size
 from podwright.hardware.accelerator import MAX_CHIPS, Accelerator
 from podwright.hardware.build import (
     build_cluster,
@@ -45,7 +45,7 @@ def load_cluster(
     argument: Source,
     *,
     chips_per_node: int | None = None,
-    network_gbps: float | None = None,
+    network_gbps: float | str | None = None,
 ) -> Cluster:
     """The cluster that a CLUSTER argument means. The options win over a file's settings."""
     request = _request(argument)
@@ -196,14 +196,14 @@ def _chips(request: Request) -> int:
     return product
 
 
-def checked_gbps(value: float) -> float:
+def checked_gbps(value: float | str) -> float:
     least, most = NETWORK_RANGE_GBPS
-    if not is_between(value, least, most):
+    if not least <= number_in(value) <= most:
         raise InputError(
             f"--network {quoted(value)} is out of range. Give Gbit/s a chip, from {least} to "
             f"{most:,.0f}."
         )
-    return float(value)
+    return number_in(value)
 
 
 def _idle(request: Request, cluster: Cluster) -> list[str]:

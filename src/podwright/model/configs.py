@@ -40,9 +40,9 @@ def read_config(config: Mapping[str, Any], name: str, origin: str) -> ModelSpec:
     model_type = _model_type(config, origin, "model_type", model_types() + other_model_types())
     wrapped = model_type in tables()["wrappers"]
     if wrapped:
-        family, s, notes = _language_model(config, model_type, origin)
+        family, s = _language_model(config, model_type, origin)
     else:
-        family, s, notes = model_type, family_settings(config, model_type, origin), []
+        family, s = model_type, family_settings(config, model_type, origin)
     if not s.prefix:
         _check_states_its_shape(s, model_type)
     _check_describable(s, family)
@@ -56,7 +56,7 @@ def read_config(config: Mapping[str, Any], name: str, origin: str) -> ModelSpec:
         family=model_type,
         towers=reading.towers,
         context_length=reading.context_length,
-        notes=(*notes, *_notes(s, family), *reading.notes),
+        notes=(*_notes(s, family), *reading.notes),
     )
     _check_no_foreign_sizes(s, model)
     if wrapped:
@@ -96,7 +96,7 @@ def _model_type(config: Mapping[str, Any], origin: str, key: str, known: list[st
 
 def _language_model(
     config: Mapping[str, Any], model_type: str, origin: str
-) -> tuple[str, Settings, list[str]]:
+) -> tuple[str, Settings]:
     wrapper = tables()["wrappers"][model_type]
     outer = Settings(
         content=config,
@@ -114,15 +114,11 @@ def _language_model(
         s = family_settings(config, family, origin)
     else:
         raise outer.wrong("text_config", "the language model's config there")
-    notes = []
-    own, outers = s.flag("tied"), outer.flag("tied")
+    own = s.flag("tied")
+    # A checkpoint is saved as its language model is, whatever the wrapper's class would default to.
+    outers = outer.flag("tied") if outer.stated("tied") else own
     tied = {"text": own, "wrapper": outers, "either": own or outers}[wrapper["tied_by"]]
-    if tied != own and not outer.stated("tied"):
-        notes.append(
-            f"The head is {'tied' if tied else 'untied'}, by {model_type}'s default. "
-            "Set tie_word_embeddings at the top level if the checkpoint differs."
-        )
-    return family, s.fixing(tied=tied, head_bias=False), notes
+    return family, s.fixing(tied=tied, head_bias=False)
 
 
 def _check_states_its_shape(s: Settings, model_type: str) -> None:

@@ -54,9 +54,9 @@ class Settings:
 
     def size(self, setting: str, least: int = 1, most: int = MAX_SIZE) -> int:
         value = self.value(setting)
-        if type(value) is not int or not least <= value <= most:
+        if not (is_number(value) and least <= value <= most and value == int(value)):
             raise self.wrong(setting, f"a whole number from {least} to {most:,}")
-        return value
+        return int(value)
 
     def optional_size(self, setting: str, least: int = 1) -> int | None:
         return None if self.value(setting) is None else self.size(setting, least)

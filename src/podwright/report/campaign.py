@@ -17,6 +17,7 @@ from podwright.report.campaign_parts import (
     time_unit,
 )
 from podwright.report.costing import (
+    bound_in_words,
     carbon_line,
     draw_lines,
     energy_line,
@@ -115,7 +116,8 @@ def _cost(c: Campaign) -> Iterator[Row]:
     rest = f" (80% range {usd(quoted[0])} to {usd(quoted[1])}) for {count(c.chip_hours)} chip-hours"
     if len(bills) == 1 and (quote := bills[0].quote):
         rest += f" at {usd(quote.usd_per_chip_hour)}, {quote.terms}"
-    yield "Cost", Text.assemble((usd(c.cost_usd), "bold"), rest)
+    bound = bound_in_words(bills[0].terms, c.bound_usd)
+    yield "Cost", Text.assemble((usd(c.cost_usd), "bold"), rest, (bound, "bold"))
     low, high = map(usd, c.cost_usd_range)
     if (low, high) != tuple(map(usd, quoted)):
         owned = bills[0].terms == "owned"

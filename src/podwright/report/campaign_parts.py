@@ -37,7 +37,12 @@ def time_unit(days: float) -> tuple[str, float]:
 
 def limit_lines(campaign: Campaign) -> Iterator[tuple[str, bool]]:
     """Each limit in words, and whether it is known to be met."""
-    yield from ((_check_line(check), bool(check.met)) for check in campaign.limits)
+    for check in campaign.limits:
+        line = _check_line(check)
+        if check.limit == "budget" and campaign.bound_usd:
+            paid = "purchase" if campaign.holdings[0].bill.terms == "owned" else "whole commitment"
+            line += f" That counts {f'the {paid}' if campaign.sizing else 'only these hours'}."
+        yield line, bool(check.met)
     yield from ((f"MISSES the racks' limit. {why}", False) for why in campaign.rack_problems)
 
 
@@ -67,7 +72,8 @@ def sizes_table(sizing: Sizing, doublings: int) -> Table:
         shown |= {*side[:1], *[n for n in side if n.bit_count() == 1][:doublings]}
     unit, scale = time_unit(sizing.sizes[len(fewer)].days)
     power, per_mw = power_unit(sizing.sizes[len(fewer)].peak_mw or 1)
-    table = listing("chips", unit, "90th", "cost", "at 90th", f"peak {power}", "goodput", "misses")
+    paid = "paid in all" if any(size.bound_usd for size in sizing.sizes) else "at 90th"
+    table = listing("chips", unit, "90th", "cost", paid, f"peak {power}", "goodput", "misses")
     for size in sizing.sizes:
         if size.chips in shown:
             table.add_row(
@@ -75,7 +81,7 @@ def sizes_table(sizing: Sizing, doublings: int) -> Table:
                 figure(size.days * scale),
                 figure(size.days_p90 * scale),
                 usd(size.cost_usd),
-                usd(size.cost_usd_at_p90_days),
+                usd(size.bound_usd or size.cost_usd_at_p90_days),
                 "missing" if size.peak_mw is None else digits(size.peak_mw * per_mw),
                 f"{size.goodput:.1%}",
                 ", ".join(size.misses).replace("max_", ""),

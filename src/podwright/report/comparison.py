@@ -20,11 +20,12 @@ from podwright.report.campaign_parts import (
     spaced,
     time_unit,
 )
-from podwright.report.costing import carbon_line, quote_line, usd
+from podwright.report.costing import bound_in_words, carbon_line, quote_line, usd
 from podwright.report.text import count, digits, listing, printable, under
 
 Ran = Sequence[tuple[ClusterOption, Campaign]]
 
+NO_CHEAPEST = "No verdict on cost, as no two prices can be compared."
 RANGES = (
     "Under each median is its range: 80% for the time. The others also span what is published: the "
     "cheapest to the dearest price, the least to the most draw, and the best to the worst fleet."
@@ -164,12 +165,13 @@ def verdict_rows(verdict: Verdict, ran: Ran) -> Iterator[Row]:
     by_name = {option.name: campaign for option, campaign in ran}
     within = [name for name, c in by_name.items() if not c.misses_a_limit]
     if verdict.fastest is None:
-        yield "Verdict", f"Only {within[0]} will do." if within else "None keeps to the limits."
+        only = " ".join([f"Only {within[0]} will do.", *verdict.on_time]) if within else ""
+        yield "Verdict", only or "None keeps to the limits."
         return
     yield from under("Cheapest", _on_cost(verdict, by_name))
     unit, scale = time_unit(days := by_name[verdict.fastest].days)
     line = f"{verdict.fastest}, at {digits(days * scale)} {unit}"
-    yield "Fastest", line + _how_clear(verdict.close_on_time)
+    yield "Fastest", " ".join([line + _how_clear(verdict.close_on_time), *verdict.on_time])
     if verdict.close_on_time or verdict.close_at_quoted_prices:
         yield (
             "Next",
@@ -179,8 +181,13 @@ def verdict_rows(verdict: Verdict, ran: Ran) -> Iterator[Row]:
 
 def _on_cost(verdict: Verdict, by_name: dict[str, Campaign]) -> Iterator[str]:
     if verdict.cheapest:
-        cost = usd(by_name[verdict.cheapest].cost_usd)
-        yield f"{verdict.cheapest}, at {cost}{_how_clear(verdict.close_on_cost)}"
+        best = by_name[verdict.cheapest]
+        cost = usd(best.cost_usd) + bound_in_words(best.holdings[0].bill.terms, best.bound_usd)
+        yield " ".join(
+            [f"{verdict.cheapest}, at {cost}{_how_clear(verdict.close_on_cost)}", *verdict.on_cost]
+        )
+    else:
+        yield " ".join([NO_CHEAPEST, *verdict.on_cost])
     if by_price := [n for n in verdict.close_on_cost if n not in verdict.close_at_quoted_prices]:
         yield f"Firm prices like these (--price, --provider) would rule out {_names(by_price)}."
     if flip := verdict.flip:
@@ -188,8 +195,6 @@ def _on_cost(verdict: Verdict, by_name: dict[str, Campaign]) -> Iterator[str]:
             f"It flips to {flip.rival} if {flip.chip} costs over {usd(flip.usd_per_chip_hour)} a "
             f"chip-hour, or {flip.rival_chip} under {usd(flip.rival_usd_per_chip_hour)}."
         )
-    if verdict.unpriced:
-        yield f"No verdict on the cost of {_names(verdict.unpriced)}: a price is missing."
 
 
 def _how_clear(close: Sequence[str]) -> str:

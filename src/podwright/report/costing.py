@@ -137,3 +137,10 @@ def racks_line(f: Footprint) -> str:
     each = f"each of {f.chips_per_rack} chip{'s' * (f.chips_per_rack != 1)}"
     load = f"{digits(f.rack_kw or 0)} kW{limit}"
     return f"{f.racks:,}{span}, {each} and {load}, {_COOLING[f.cooling or 'air']}"
+
+
+def bound_in_words(terms: str, bound_usd: float | None) -> str:
+    """What follows the cost of some hours, where more than those must be paid for."""
+    if not bound_usd:
+        return ""
+    return f", of a {usd(bound_usd)} " + ("purchase" if terms == "owned" else f"{terms} commitment")

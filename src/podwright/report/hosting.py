@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from podwright.economics.hosting import Hosting, Venue
-from podwright.report.costing import usd, usd_span
+from podwright.report.costing import bound_in_words, usd, usd_span
 from podwright.report.text import count, labelled, listing, printable, under
 
 _LEGEND = {
@@ -40,27 +40,41 @@ def caveat_rows(hosting: Hosting) -> list[tuple[str, str]]:
 
 
 def verdict_line(hosting: Hosting) -> str:
+    return " ".join([_verdict(hosting), *hosting.provisos])
+
+
+def venue_label(hosting: Hosting, venue: Venue) -> str:
+    on = f" {venue.chips:,}x{venue.chip}" if venue.chip and _has_rivals(hosting) else ""
+    aside = " (ruled out)" if venue.ruled_out else " (not ranked)" if venue.outdated else ""
+    return f"{venue.terms or 'API'}{on}{aside}"
+
+
+def _has_rivals(hosting: Hosting) -> bool:
+    return any(venue.chip not in (None, hosting.chip) for venue in hosting.venues)
+
+
+def _verdict(hosting: Hosting) -> str:
+    def words(venue: Venue) -> str:
+        return venue.in_words(with_chip=_has_rivals(hosting))
+
+    def cost(venue: Venue) -> str:
+        month = f"{usd(venue.usd_per_month)} a month{usd_span(venue.usd_per_month_range)}"
+        return month + bound_in_words(venue.terms or "", venue.bound_usd)
+
     if hosting.cheapest is None:
+        ranked = (v for v in hosting.venues if not (v.missing or v.ruled_out or v.outdated))
+        if only := next(ranked, None):
+            return f"No verdict: only {words(only)} has a price to go by, {cost(only)}."
         return "No verdict: nothing that is allowed has a price."
     best = hosting.venue(hosting.cheapest)
-    cost = f"{usd(best.usd_per_month)} a month{usd_span(best.usd_per_month_range)}"
-    rivals = [venue for venue in hosting.venues if venue is not best and not venue.ruled_out]
-    if all(venue.missing for venue in rivals):
-        return f"No verdict: only {_words(best)} has a price, {cost}."
-    among = " of those with a price" * any(venue.missing for venue in rivals)
     caution = " Its price is a survey's, not an offer: get a quote." * (best.basis == "survey")
     if not hosting.too_close_to:
-        words = _words(best)
-        return f"{words[0].upper()}{words[1:]} is cheapest{among}: {cost}.{caution}"
-    close = " and ".join(_words(hosting.venue(name)) for name in hosting.too_close_to)
+        return f"{words(best)[0].upper()}{words(best)[1:]} is cheapest: {cost(best)}.{caution}"
+    close = " and ".join(words(hosting.venue(name)) for name in hosting.too_close_to)
     return (
-        f"Too close to call: {_words(best)} is cheapest{among} at {cost}, "
+        f"Too close to call: {words(best)} is cheapest at {cost(best)}, "
         f"but its range overlaps that of {close}.{caution}"
     )
-
-
-def _words(venue: Venue) -> str:
-    return {"api": "the API", "own": "owning", "rent": f"{venue.name} rent"}[venue.kind]
 
 
 def _table(hosting: Hosting, priced: list[Venue]) -> Iterator[RenderableType]:
@@ -73,7 +87,7 @@ def _table(hosting: Hosting, priced: list[Venue]) -> Iterator[RenderableType]:
     for venue, *break_evens in zip(priced, *cells.values(), strict=True):
         low, high = map(usd, venue.usd_per_month_range or (0, 0))
         table.add_row(
-            ("API" if venue.kind == "api" else venue.name) + " (ruled out)" * venue.ruled_out,
+            printable(venue_label(hosting, venue)),
             printable(venue.provider or "") + " survey" * (venue.basis == "survey"),
             venue.date or ("" if venue.basis == "yours" else "undated"),
             usd(venue.usd_per_month),
@@ -101,7 +115,11 @@ def _against_rent(venue: Venue) -> str:
 def _private_lines(hosting: Hosting) -> list[str]:
     if not hosting.private:
         return []
-    extra, owned = hosting.privacy_usd_per_month, hosting.venue("owned")
+    extra = hosting.privacy_usd_per_month
+    owned = min(
+        (venue for venue in hosting.venues if venue.kind == "own"),
+        key=lambda venue: (bool(venue.missing), bool(venue.outdated), venue.usd_per_month),
+    )
     price = "" if extra is None else f" That costs {_more(extra)}."
     if owned.missing:
         owning = "only owning does, which has no price here"

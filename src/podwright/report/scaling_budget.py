@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from podwright.api.scaling_answer import BudgetRun, ScaleBudget
+from podwright.report.costing import bound_in_words
 from podwright.report.text import count, digits, labelled, listing, printable, under
 
 Line = tuple[str, Text | str]
@@ -102,9 +103,8 @@ def _cost(run: BudgetRun) -> str:
         return "Not known: the price is missing."
     low, high = run.usd_per_chip_hour_range
     spread = f"; prices run from ${low:,.2f} to ${high:,.2f}" if low < high else ""
-    return (
-        f"${count(run.cost_usd)} at ${run.usd_per_chip_hour:,.2f} a chip-hour ({run.price}){spread}"
-    )
+    cost = f"${count(run.cost_usd)} at ${run.usd_per_chip_hour:,.2f} a chip-hour ({run.price})"
+    return cost + bound_in_words(run.terms, run.bound_usd) + spread
 
 
 def _sizes(answer: ScaleBudget) -> Table:

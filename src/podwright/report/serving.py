@@ -8,7 +8,15 @@ from rich.text import Text
 from podwright.api.serving_fleet import FleetOption
 from podwright.api.serving_result import ServingPlan
 from podwright.base.words import plural
-from podwright.report.costing import quote_line, usd, usd_span
+from podwright.report.costing import (
+    bound_in_words,
+    power_unit,
+    quote_line,
+    racks_line,
+    spanned,
+    usd,
+    usd_span,
+)
 from podwright.report.hosting import hosting_block
 from podwright.report.serving_replica import (
     Row,
@@ -113,6 +121,8 @@ def fleet_rows(plan: ServingPlan, best: FleetOption) -> Iterator[Row]:
             yield name, Text.assemble((f"{own} {ms(value_ms)}", "bold"), ms_span(span), others)
     yield from under("Serves", _serving_lines(plan, best))
     yield from under("Cost", _cost_lines(plan, best))
+    if best.footprint.peak_mw:
+        yield "Site", _site_line(best)
     yield "Step", _step_line(best)
     if unit_of(plan).writes:
         yield "Cache", _cache_line(best)
@@ -129,6 +139,10 @@ def _verdict(plan: ServingPlan, best: FleetOption) -> Text:
         return Text.assemble(
             (f"{on} is overloaded", "bold red"), rest, f"latency. --on {best.chip} sizes a fleet."
         )
+    if best.footprint.rack_problem:
+        return Text.assemble(
+            (f"{on} does not fit the racks", "bold red"), f": {best.footprint.rack_problem}"
+        )
     missed = " and ".join(name if name == "deadline" else name.upper() for name in best.missed)
     words = {
         "meets": "meets the deadline" if best.hours else "meets the targets",
@@ -144,8 +158,10 @@ def _verdict(plan: ServingPlan, best: FleetOption) -> Text:
         unit = unit_of(plan)
         rest = f", at {usd(best.usd_per_hour)} an hour, or {usd(getattr(best, unit.usd_key))} for "
         rest += unit.words
-    style = "bold green" if best.verdict in ("meets", "keeps up") else "bold yellow"
-    return Text.assemble((f"{on} {words}", style), rest)
+    terms = next(each.terms for each in plan.costings if each.chip.key == best.chip)
+    rest += bound_in_words(terms, best.bound_usd)
+    rest += f". {' '.join(plan.provisos)}" * bool(plan.provisos)
+    return Text.assemble((f"{on} {words}", "bold green" if best.serves else "bold yellow"), rest)
 
 
 def _serving_lines(plan: ServingPlan, best: FleetOption) -> Iterator[str]:
@@ -188,6 +204,17 @@ def _cost_lines(plan: ServingPlan, best: FleetOption) -> Iterator[str]:
         what = "what hardware costs and draws" if owned else "the cheapest to the dearest provider"
         yield f"Allowing for {what}, it is {low} to {high}."
     yield quote_line(quote)
+
+
+def _site_line(best: FleetOption) -> str:
+    site, grid = best.footprint, best.footprint.site.grid
+    parts = (
+        f"{spanned(site.peak_mw or 0, None, *power_unit(site.peak_mw or 0))} at the rated peak",
+        f"racks: {racks_line(site)}" if site.racks else "",
+        f"{joules(best.co2e_kg_per_million_tokens)} kg CO2e for 1M tokens, at "
+        f"{grid.g_co2e_per_kwh:g} g/kWh ({grid.region or grid.method})",
+    )
+    return " · ".join(filter(None, parts))
 
 
 def _step_line(best: FleetOption) -> str:

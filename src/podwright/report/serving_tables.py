@@ -40,7 +40,7 @@ def options_table(plan: ServingPlan) -> Table:
         unit_of(plan),
     )
     speed = ["time", "job"] if job else [f"TTFT {at}", *[f"TPOT {at}"] * unit.writes]
-    given = ["verdict"] * (plan.question == "load")
+    given = ["verdict"] * (plan.question == "load" or not all(o.serves for o in plan.options))
     table = listing(
         "on", "replicas", *given, *speed, "an hour", unit.header, f"J/{unit.one}", left=2
     )

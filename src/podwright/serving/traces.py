@@ -55,6 +55,9 @@ _KNOWN = frozenset(chain(*_NAMES.values()))
 _JSON_LINE = re.compile(r'^\s{0,80}\{\s{0,80}"', re.MULTILINE)
 _WHOLE = re.compile(r"-?[0-9]{1,80}(\.0)?")
 _NAMED_WITHIN_LINES = 50
+# Mooncake counts milliseconds, and others borrow its names for seconds. Nobody sizes a fleet for a
+# request every 100 s. With its hash_ids too, a log is surely made after it.
+_MS_FROM_GAP = {False: 100, True: 10}
 
 # A row, and its hash_ids as they were written.
 _Entry = tuple[Row, Any]
@@ -73,7 +76,9 @@ class Trace:
     notes: tuple[str, ...]
 
 
-def read_trace(path: Path, *, reads_text: bool = True, writes: bool = True) -> Trace:
+def read_trace(
+    path: Path, *, reads_text: bool = True, writes: bool = True, time_unit: str | None = None
+) -> Trace:
     """A bad row is left out and named. A log that is mostly such rows is refused.
 
     A length that the model has no use for is not read, and counts as 1.
@@ -109,8 +114,10 @@ def read_trace(path: Path, *, reads_text: bool = True, writes: bool = True) -> T
             numbers.extend(found)
             prefixes.append(prefix)
     _check_mostly_readable(path, len(prefixes), unreadable)
+    as_mooncakes = time == "timestamp" and "input_length" in names
     try:
-        times = clock.times("ms" if time == "timestamp" and "input_length" in names else None)
+        least_gap = _MS_FROM_GAP[any(prefixes)] if as_mooncakes else None
+        times = clock.times(time_unit, ms_from_gap=least_gap)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     rows, inputs, outputs = np.array(numbers).reshape(-1, 3).T

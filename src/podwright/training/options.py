@@ -62,7 +62,7 @@ class Options(TypedDict, total=False):
     base_precision: str | None
 
     chips_per_node: int | None
-    network: float | None
+    network: float | str | None
     host_memory: str | float | None
 
     stack: str | None

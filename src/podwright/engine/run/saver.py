@@ -61,6 +61,6 @@ class Saver:
             own = error
         gathered: list[Any] = [None] * self._group.size()
         dist.all_gather_object(gathered, own, group=self._group)
-        for error in (each for each in gathered if isinstance(each, OSError)):
-            raise error
+        for failure in (each for each in gathered if isinstance(each, OSError)):
+            raise failure
         return {name: digest for each in gathered for name, digest in each.items()}

@@ -14,7 +14,14 @@ from podwright.report.campaign import (
     stops,
 )
 from podwright.report.campaign_parts import figure, limit_lines, time_unit
-from podwright.report.costing import carbon_line, energy_line, power_unit, spanned, usd
+from podwright.report.costing import (
+    bound_in_words,
+    carbon_line,
+    energy_line,
+    power_unit,
+    spanned,
+    usd,
+)
 from podwright.report.pages.campaign_basis import (
     PART_COLOURS,
     PART_NAMES,
@@ -42,7 +49,9 @@ def campaign_page(c: Campaign) -> Page:
     return Page(
         title=f"Training {c.model} on {c.cluster}",
         question=" · on ".join(line for (line,) in by_label(question_rows(c)).values()),
-        answer=f"{days} {unit}" + f" and {usd(c.cost_usd)}" * bool(costs),
+        answer=f"{days} {unit}"
+        + f" and {usd(c.cost_usd)}" * bool(costs)
+        + bound_in_words(c.holdings[0].bill.terms, c.bound_usd),
         answer_range=f"80% range {low} to {high} {unit}"
         + f", and {costs} at the quoted price" * bool(costs),
         key_figures=[

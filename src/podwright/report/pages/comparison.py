@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from podwright.api.comparison import Comparison
 from podwright.report.campaign import run_in_words
 from podwright.report.campaign_parts import figure, time_unit
-from podwright.report.comparison import Ran, facts_of, verdict_rows
-from podwright.report.costing import energy_line, usd
+from podwright.report.comparison import NO_CHEAPEST, Ran, facts_of, verdict_rows
+from podwright.report.costing import usd
 from podwright.report.pages.campaign_basis import (
     PART_COLOURS,
     PART_NAMES,
@@ -19,7 +19,7 @@ from podwright.report.pages.columns import table_of
 from podwright.report.pages.page import Chart, KeyFigure, Page
 from podwright.report.pages.plots import Bar, Series, bars, stacks
 from podwright.report.pages.screen_rows import by_label, details_without, joined
-from podwright.report.pages.time_and_cost import Offering, time_and_cost
+from podwright.report.pages.time_and_cost import time_and_cost
 from podwright.report.text import count, under
 
 _RANGES = (
@@ -82,25 +82,14 @@ def _headline(comparison: Comparison, ran: Ran) -> tuple[str, str]:
         answer += f" and {cheapest}"
     elif verdict.cheapest:
         answer += f", and {verdict.cheapest} {cheapest}"
-    unpriced = f" No price is known for {', '.join(verdict.unpriced)}." * bool(verdict.unpriced)
+    said = [NO_CHEAPEST] * (not verdict.cheapest) + [*verdict.on_time, *verdict.on_cost]
     overlaps = {"time": verdict.close_on_time, "cost": verdict.close_on_cost}
-    if close := " and ".join(name for name, rivals in overlaps.items() if rivals):
-        return answer, f"On {close} it is too close to call: the ranges overlap.{unpriced}"
-    return answer, "No rival's range overlaps the winner's." + unpriced
-
-
-def _extremes(priced: list[Offering], clusters: int, unit: str) -> str:
-    within = [each for each in priced if not each.misses] or priced
-    cheap, fast = min(within, key=lambda o: o.cost_usd), min(within, key=lambda o: o.time)
-    cost, time = usd(cheap.cost_usd), f"{figure(fast.time)} {unit}"
-    if len(within) == 1:
-        return f"{cheap.name} takes {time} and costs {cost}."
-    which = ["with a price"] * (len(priced) < clusters)
-    which += ["within the limits"] * (len(within) < len(priced))
-    among = f"Of those {' and '.join(which)}, " * bool(which)
-    if cheap is fast:
-        return f"{among}{cheap.name} takes {time} and costs {cost}, the least of both."
-    return f"{among}{cheap.name} costs least, {cost}, and {fast.name} ends first, in {time}."
+    close = " and ".join(name for name, rivals in overlaps.items() if rivals)
+    clear = "No rival's range overlaps the winner's."
+    return (
+        ". ".join([answer, *(line.rstrip(".") for line in dict.fromkeys(said))]),
+        f"On {close} it is too close to call: the ranges overlap." if close else clear,
+    )
 
 
 def _charts(comparison: Comparison, ran: Ran) -> Iterator[Chart]:
@@ -110,7 +99,7 @@ def _charts(comparison: Comparison, ran: Ran) -> Iterator[Chart]:
         unpriced = ", ".join(option.name for option, c in ran if c.cost_usd is None)
         yield Chart(
             "Time against cost",
-            _extremes(priced, len(ran), unit),
+            f"{_headline(comparison, ran)[0]}.",
             time_and_cost(priced, unit, *deadline_and_budget(ran[0][1], scale)),
             _RANGES + f" Left out for want of a price: {unpriced}." * bool(unpriced),
         )
@@ -131,10 +120,10 @@ def _charts(comparison: Comparison, ran: Ran) -> Iterator[Chart]:
         if c.energy_mwh
     ]
     if len(energies) > 1:
-        least = min(energies, key=lambda bar: bar.value)
+        least, *_, most = sorted(energies, key=lambda bar: bar.value)
         yield Chart(
             "Energy",
-            f"{least.name} needs the least at the median: {energy_line(least.value, least.ends)}.",
+            f"They need from {count(least.value)} to {count(most.value)} MWh at the median.",
             bars(energies, "Energy at the building's meter (MWh)"),
             "Whiskers span the range of the time, and the least to the most published draw.",
         )

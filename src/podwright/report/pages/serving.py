@@ -32,7 +32,7 @@ def serving_page(plan: ServingPlan) -> Page:
     best, fit = next(iter(plan.options), None), plan.replica
     rows = list(fleet_rows(plan, best) if best else fit_rows(fit, unit_of(plan).requests))
     verdict, *ends = by_label(rows)["Answer"]
-    headline, _, rest = verdict.partition(": ")
+    headline, _, rest = (verdict, "", "") if plan.provisos else verdict.partition(": ")
     asked, remarks = by_label(question_rows(plan)), remarks_on(plan)
     formats, notes = asked.pop("Formats"), remarks.pop("Notes")
     return Page(
@@ -98,7 +98,7 @@ def _charts(plan: ServingPlan) -> Iterator[Chart]:
     yield from latency_charts(plan, best)
     yield from option_charts(plan)
     if len(plan.frontier) > 1:
-        yield frontier_chart(plan.frontier)
+        yield frontier_chart(plan.frontier, best.chip)
     if plan.hosting:
         yield from hosting_charts(plan.hosting)
     yield step_chart(best)
@@ -131,6 +131,8 @@ def _fleet_cells(plan: ServingPlan, o: FleetOption) -> Cells:
         "Cost an hour (USD)": o.usd_per_hour,
         **with_range(f"Cost of {unit.words}", "USD", *costs),
         f"Energy (J/{unit.one})": getattr(o, unit.joules_key),
+        "Carbon of 1M tokens (kg CO2e)": o.co2e_kg_per_million_tokens,
+        "Racks": o.footprint.racks,
         "Served (requests/s)": o.requests_per_s,
         "Capacity (requests/s)": o.capacity_requests_per_s,
         "Load (%)": percent(o.load),

@@ -9,7 +9,7 @@ from podwright.api.serving_result import FrontierPoint, ServingPlan
 from podwright.base.words import plural
 from podwright.economics.hosting import Hosting
 from podwright.report.costing import usd
-from podwright.report.hosting import verdict_line, volume_line
+from podwright.report.hosting import venue_label, verdict_line, volume_line
 from podwright.report.pages.page import Chart
 from podwright.report.pages.plots import Bar, Series, bars, guide, largest, log_axis, stacks
 from podwright.report.pages.style import (
@@ -36,17 +36,17 @@ def name_of(option: FleetOption | ReplicaFit) -> str:
 
 def option_charts(plan: ServingPlan) -> Iterator[Chart]:
     """A job's time against its cost, or else the cost of each option's work."""
+    best = plan.options[0]
     jobs = [
         Offering(name_of(o), o.hours, o.hours_range, o.cost_usd, o.cost_usd_range, bool(o.missed))
         for o in plan.options
         if o.hours and o.hours_range and o.cost_usd and o.cost_usd_range
     ]
     if jobs and plan.traffic:
-        cheap, deadline_s = min(jobs, key=lambda job: job.cost_usd), plan.traffic.deadline_s
+        deadline_s, time = plan.traffic.deadline_s, duration(best.hours or 0)
         yield Chart(
             "Time against cost",
-            "The cheapest with a price is " * (len(plan.options) > 1)
-            + f"{cheap.name}: {usd(cheap.cost_usd)}, in {duration(cheap.time)}.",
+            _takeaway(plan, f"{usd(best.cost_usd)}, in {time}" if best.cost_usd else None),
             time_and_cost(jobs, "hours", deadline_s and deadline_s / 3600),
             "Whiskers are 80% ranges. Those of cost also span the providers' prices.",
         )
@@ -54,7 +54,7 @@ def option_charts(plan: ServingPlan) -> Iterator[Chart]:
     unit = unit_of(plan)
     rows = [
         Bar(
-            name_of(option),
+            name_of(option) + ("" if option.serves else f" ({option.verdict})"),
             cost,
             usd(cost),
             BLUE if option is plan.options[0] else GREY,
@@ -64,16 +64,26 @@ def option_charts(plan: ServingPlan) -> Iterator[Chart]:
         if (cost := getattr(option, unit.usd_key))
     ]
     if len(rows) > 1:
-        least = min(rows, key=lambda row: row.value)
+        cost = getattr(best, unit.usd_key)
         yield Chart(
             "The options by cost",
-            f"The lowest is {least.words} for {unit.words}, on {least.name}.",
+            _takeaway(plan, cost and f"{usd(cost)} for {unit.words}"),
             bars(rows, f"US dollars for {unit.words}"),
             "Blue marks the answer. Whiskers span the range of speed and the providers' prices.",
         )
 
 
-def frontier_chart(frontier: Sequence[FrontierPoint]) -> Chart:
+def _takeaway(plan: ServingPlan, cost: str | None) -> str:
+    """It follows the answer's own ranking, as the lowest bar may be a fleet that fails."""
+    best = plan.options[0]
+    if not best.serves:
+        return "None of these serves the traffic as it was asked, so none is the cheapest."
+    lead = f"The answer is {name_of(best)}" + (f", at {cost}." if cost else ".")
+    return " ".join([lead, *plan.provisos])
+
+
+def frontier_chart(frontier: Sequence[FrontierPoint], chip: str) -> Chart:
+    """Its takeaway is of `chip`, the answer's."""
     priced = all(point.usd_per_million_tokens for point in frontier)
 
     def height(point: FrontierPoint) -> float:
@@ -92,8 +102,9 @@ def frontier_chart(frontier: Sequence[FrontierPoint]) -> Chart:
         }
         for (chip, points), colour in zip(chips.items(), cycle(PALETTE), strict=False)
     ]
-    ends = min(frontier, key=height) if priced else max(frontier, key=height)
-    fastest = max(frontier, key=lambda point: point.tokens_per_s_per_user)
+    own = chips.get(chip) or frontier
+    ends = min(own, key=height) if priced else max(own, key=height)
+    fastest = max(own, key=lambda point: point.tokens_per_s_per_user)
     said = [
         (f"{usd(height(p))} for 1M tokens" if priced else f"{digits(height(p))} tokens/s a chip")
         + f" at {digits(p.tokens_per_s_per_user)} tokens/s a user on {p.chip}"
@@ -118,9 +129,7 @@ def frontier_chart(frontier: Sequence[FrontierPoint]) -> Chart:
 def hosting_charts(hosting: Hosting) -> Iterator[Chart]:
     rows = [
         Bar(
-            ("API" if venue.kind == "api" else venue.name)
-            + f", {venue.provider}" * bool(venue.provider)
-            + " (ruled out)" * venue.ruled_out,
+            venue_label(hosting, venue) + f", {venue.provider}" * bool(venue.provider),
             venue.usd_per_month,
             usd(venue.usd_per_month),
             BLUE if venue.name == hosting.cheapest else GREY,
