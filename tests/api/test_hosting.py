@@ -99,9 +99,10 @@ def test_a_missing_price_is_never_zero(ask):
 
 def test_packaged_prices_say_whose_they_are_and_idle_chips_draw_less():
     (costing,) = costing_for([load_chip("h100")], {}, always_on=True)
-    question = FLEET | {"input_tokens": 900, "output_tokens": 100}
+    fleet = Fleet(costing=costing, chips=Figure(8, 8, 8), replica_chips=4, replica_requests_per_s=5)
+    question = {"requests_per_s": 10, "input_tokens": 900, "output_tokens": 100}
     day, shift = (
-        where_to_run(load_model("llama-3-70b"), costing, **question, busy_hours=hours)
+        where_to_run(load_model("llama-3-70b"), [fleet], **question, busy_hours=hours)
         for hours in (24, 8)
     )
     assert all(venue.provider and venue.usd_per_month for venue in day.venues)

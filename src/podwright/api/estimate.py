@@ -54,6 +54,7 @@ class Estimate:
     lora_targets: tuple[str, ...]
     base_precision: str | None  # of the frozen weights
     stack: str
+    port: str | None  # what the stack's export cannot express; the time is then that of a port
     layout: Layout
     axis_order: str | None  # on a torus, the order in which ranks fill its axes
     expert_tp: int | None  # over how many ranks each routed expert is split
@@ -134,7 +135,7 @@ def estimates(
     nearest = () if local_cpu else tuple(nearest_runs(job, *counts, count=NEAREST_RUNS))
     # A plan holds a machine only if it is for that machine.
     saved = site if profile.machine or not site else replace(site, machine=None)
-    found = []
+    found, port = [], "; nor ".join(job.export_faults) or None
     for index, parts in enumerate(break_down(pricer, rows)):
         row, layout = rows.take(np.array([index])), rows.row(index)
         placed, axis_order = _placed(pricer, row)
@@ -167,6 +168,7 @@ def estimates(
             lora_targets=job.lora.targets if job.lora else (),
             base_precision=(job.lora.base_precision or job.wide_precision) if job.lora else None,
             stack=str(job.stack),
+            port=port,
             layout=layout,
             axis_order=axis_order,
             expert_tp=int(expert_tp(job, row)[0]) if job.experts else None,

@@ -30,7 +30,11 @@ def serving_export(plan: SavedServingPlan, to: str | None, *, slurm: bool) -> Wr
             f"The vllm export cannot express {'; nor '.join(faults)}. "
             "Change that, and plan again with --stack vllm."
         )
-    held = server_of(replica, profile_with(plan.profile)).memory.cache.longest_request
+    server = server_of(replica, profile_with(plan.profile))
+    held = server.memory.cache.longest_request
+    if server.refusal or held == 0:
+        why = server.refusal or "the weights leave no room for a cache"
+        raise InputError(f"This plan does not start: {why}. Plan again with `podwright serving`.")
     context = _context(plan, held)
     shares_prefixes = bool(plan.load and plan.load.prefix_tokens)
     launch = vllm.launch(replica, context=context, shares_prefixes=shares_prefixes)
@@ -52,21 +56,19 @@ def _context(plan: SavedServingPlan, held: int | None) -> int | None:
     `held` is the longest that the cache holds. A log's longest request is not in a plan.
     """
     if not held or not plan.max_context or plan.from_log:
-        return plan.max_context
+        return plan.max_context and min(plan.max_context, held or plan.max_context)
     longest = sum(plan.load.longest) if plan.load else 1
-    return min(plan.max_context, max(longest, int(held * (1 - _CACHE_MARGIN))))
+    return min(plan.max_context, held, max(longest, int(held * (1 - _CACHE_MARGIN))))
 
 
 def _notes(plan: SavedServingPlan, context: int | None, held: int | None) -> Iterator[str]:
     replica = plan.pool.replica
     if replica.stack != find_serving_stack("vllm"):
         yield f"The plan's speed and memory were priced for {replica.stack}."
-    if held is not None and held < (context or 1):
-        yield "This does not fit: the weights leave no room for the cache. Expect it not to start."
-    elif held and context and context > held * (1 - _CACHE_MARGIN):
+    if held and context and context > held * (1 - _CACHE_MARGIN):
         yield (
             f"The cache only just holds a request of {context:,} tokens. If vLLM measures less "
-            "room, raise --gpu-memory-utilization."
+            "room, lower --max-num-batched-tokens."
         )
     elif context != plan.max_context:
         yield (

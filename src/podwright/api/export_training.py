@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from importlib.metadata import version
 
 from podwright.api.estimate import Estimate, estimates
 from podwright.base.errors import InputError
@@ -16,6 +17,7 @@ from podwright.frameworks.write.targets import (
     lasting_faults,
     layout_faults,
     on_target,
+    target_of,
 )
 from podwright.profile.stack import find_stack
 from podwright.training.job import Job
@@ -30,9 +32,12 @@ def training_export(answer: Estimate, to: str | None, *, slurm: bool) -> Written
     job = on_target(planned, target)
     steps = answer.tokens and math.ceil(answer.tokens / job.tokens)
     run = Run(job=job, layout=answer.layout, expert_tp=answer.expert_tp or 1, steps=steps)
-    if faults := layout_faults(run, target):
-        raise _refusal(target, faults, f"Plan again with --stack {target.name}.")
-    here = answer if target.owns(planned.stack) else _repriced(answer, job)
+    if faults := layout_faults(run):
+        own = target.owns(planned.stack)
+        cure = "`podwright plan` finds" if own else f"Plan with --stack {target.name} for"
+        raise _refusal(target, faults, f"{cure} a layout that it can.")
+    as_priced = replace(job.stack, launch=planned.stack.launch) == planned.stack
+    here = answer if as_priced else _repriced(answer, job)
     launch = target.writer.launch(replace(run, expert_tp=here.expert_tp or 1))
     if slurm and not launch.program:
         raise InputError(
@@ -46,9 +51,10 @@ def training_export(answer: Estimate, to: str | None, *, slurm: bool) -> Written
         raise InputError(f"--slurm starts torchrun on GPUs, and {why}. Leave --slurm out.")
 
     notes = (*_notes(answer, here, target), *launch.notes)
+    written_for = target.writer.VERSION.format(release=version("podwright"))
     lines = (
         *_summary(answer),
-        f"Written for {target.writer.VERSION}.",
+        f"Written for {written_for}.",
         *(f"Note: {n}" for n in notes),
     )
     heading = Heading(model=answer.model, lines=lines)
@@ -56,14 +62,15 @@ def training_export(answer: Estimate, to: str | None, *, slurm: bool) -> Written
         name, text = launch.file.name, file_alone(launch, launch.file, heading, job.cluster)
     else:
         name = f"{target.name}.{'sbatch' if slurm else 'sh'}"
-        text = shell_script(launch, heading, job.cluster, slurm=slurm)
-    return Written(target.name, target.writer.VERSION, name, text, notes)
+        text = shell_script(
+            launch, heading, job.cluster, slurm=slurm, offloaded_gib=here.host_memory_gib
+        )
+    return Written(target.name, written_for, name, text, notes)
 
 
 def _own_target(job: Job) -> Target:
-    for target in TARGETS.values():
-        if target.owns(job.stack):
-            return target
+    if target := target_of(job.stack):
+        return target
     raise InputError(
         f"The plan is for {job.stack}, which has no export. Give --to {', '.join(TARGETS)} or "
         "perfetto."
@@ -103,9 +110,9 @@ def _summary(answer: Estimate) -> Iterator[str]:
 
 def _notes(answer: Estimate, here: Estimate, target: Target) -> Iterator[str]:
     stack = answer._job.stack
-    if not target.owns(stack):
+    if here is not answer:
         yield (
-            f"The plan's time was priced for {answer.stack}. Under {here.stack}, this layout takes "
+            f"The plan's time was priced for {answer.stack}. As this runs, the layout takes "
             f"{here.step_time_s:,.3g} s a step, not {answer.step_time_s:,.3g}, and "
             f"{here.peak_memory_gib:,.1f} GiB a chip. Plan with --stack {target.name} "
             "to find its best."

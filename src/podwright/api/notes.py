@@ -16,6 +16,7 @@ from podwright.profile.releases import GENERIC
 from podwright.profile.stack import stack_of_year
 from podwright.training.job import Job
 from podwright.training.layout import Layouts
+from podwright.training.options import has_flash
 from podwright.training.pricing import Pricer, constant_keys
 from podwright.training.space import launch_faults
 
@@ -30,11 +31,10 @@ def notes_on(pricer: Pricer, row: Layouts, site: Calibration | None) -> Iterator
         yield "Scans count under attention, and are taken to have fused kernels in any stack."
     own = stack_of_year(job.stack.name, job.stack.year)
     if unmeasured_kind(job.model) and job.stack.launch.any_model and job.stack.name != GENERIC:
-        yield (
-            f"This takes the kernels and layouts that {job.stack} has for text decoders. Check "
-            f"that it runs {job.model.family} models at all."
-        )
-    if job.stack.attention != own.attention and not job.attentions:
+        yield f"This takes the kernels and layouts that {job.stack} has for text decoders."
+    if not has_flash(job.stack, cluster.chip):
+        yield f"{cluster.chip.key} has no flash attention, so every score is kept in memory."
+    elif job.stack.attention != own.attention and not job.attentions:
         yield f"--attention has no effect: {job.model.name} has no attention layers."
     if faults := launch_faults(job, row):
         yield f"{job.stack} cannot launch {'; nor '.join(faults)}."

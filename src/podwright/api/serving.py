@@ -118,6 +118,8 @@ def _fit_plan(question: Question, lone: Load) -> ServingPlan:
     fits.sort(key=lambda fit: (not fit.fits, fit.chips))
     if question.demand and not question.sites[0].chips:
         message = f"{setup.model.name} fits on no layout of {' or '.join(_plan(question).on)}."
+        if fits[0].refusal:
+            message = f"{setup.model.name} does not start: {fits[0].refusal}."
         cure = f" It would with {', or with '.join(fits[0].cures)}." * bool(fits[0].cures)
         raise NoPlanError(message + cure, {"fits": False, "cache_tokens": 0, "options": []})
     notes += notes_on(question, fits[0])

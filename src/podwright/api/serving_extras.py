@@ -21,7 +21,7 @@ from podwright.serving.fleets import replicas_in_use
 from podwright.serving.frontier import frontier
 from podwright.serving.lengths import lengths_of
 from podwright.serving.server import Server
-from podwright.serving.space import Site, limits_for, splits_heads
+from podwright.serving.space import Site, limits_for
 from podwright.serving.traffic import Traffic
 
 # Serving shows the formats itself, and runs an encoder's head once.
@@ -103,8 +103,6 @@ def notes_on(question: Question, fit: ReplicaFit) -> Iterator[str]:
     crosses = question.prefill_pins or replica.layout.chips > cluster.fast_domain
     kept = (note for note in cluster.notes if not note.startswith("--network"))
     yield from (note for note in kept if crosses or "network" not in note)
-    if not splits_heads(model, replica.layout.tp):
-        yield f"tp {replica.layout.tp} does not divide the heads evenly, which engines refuse."
     if fit.fits and fit.max_context and fit.max_context < (model.context_length or 0):
         yield (
             f"The cache holds a request of {fit.max_context:,} tokens, not the model's "

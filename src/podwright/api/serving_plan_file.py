@@ -67,10 +67,12 @@ class SavedServingPlan(Record):
         saved: dict[str, Any] = asdict(self.pool.pins) | {
             "precision": precisions.narrow.weights if precisions.narrow else precisions.wide,
             "kv_precision": precisions.cache,
-            "gpu_memory_utilization": replica.memory_utilization,
             "draft_tokens": speculation and speculation.tokens,
             "acceptance": speculation and speculation.acceptance,
         }
+        # An engine's own share follows the engine and the chip.
+        if replica.memory_utilization != replica.stack.utilization_on(replica.cluster.chip.kind):
+            saved["gpu_memory_utilization"] = replica.memory_utilization
         if "tp" in overrides and replica.layout.ep == replica.layout.tp:
             del saved["ep"]
         if self.prefill and overrides.get("disaggregate", True):

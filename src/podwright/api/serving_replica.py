@@ -37,6 +37,7 @@ class ReplicaFit:
     computes_in: str
     stays_wide: tuple[str, ...]
     fits: bool  # with room for one request of the idle lengths
+    refusal: str | None  # why the engine would not start it, whatever the memory
     tight: bool
     cache_tokens: int | None
     total_cache_tokens: int | None  # of all the replicas
@@ -122,7 +123,8 @@ def replica_fit(
         computes_in=(narrow and narrow.operands) or precisions.wide,
         stays_wide=_stays_wide(replica.model, precisions),
         fits=longest >= tokens,
-        tight=abs(memory.cache_bytes) < _TIGHT_SHARE * memory.capacity_bytes,
+        refusal=server.refusal,
+        tight=not server.refusal and abs(memory.cache_bytes) < _TIGHT_SHARE * memory.capacity_bytes,
         cache_tokens=cached,
         total_cache_tokens=cached and cached * replicas,
         state_bytes=memory.state_bytes,

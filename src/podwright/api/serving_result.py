@@ -92,7 +92,8 @@ class ServingPlan:
     def save(self, path: Source) -> None:
         """The best option, for `plan_serving(plan=path)`."""
         if not self.fits:
-            raise InputError(f"{self.model} does not fit, so there is no plan. Leave --out out.")
+            why = f"start ({self.replica.refusal})" if self.replica.refusal else "fit"
+            raise InputError(f"{self.model} does not {why}, so there is no plan. Leave --out out.")
         write_serving_plan(Path(path), self._as_saved())
 
     def _as_saved(self) -> SavedServingPlan:

@@ -1,6 +1,7 @@
 """`plan` and `estimate`."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -15,11 +16,13 @@ from podwright.base.errors import InputError, NoPlanError
 from podwright.base.files import Source
 from podwright.base.units import parse_share, parse_size
 from podwright.evidence.machine import local_options, machine_profile
+from podwright.frameworks.write.targets import TARGETS, bound_to_export, lasting_faults, target_of
 from podwright.hardware.cluster import Cluster
 from podwright.hardware.load import is_local, load_cluster, local_ranks
 from podwright.model.load import load_model
 from podwright.model.spec import ModelSpec
 from podwright.profile.profile import Calibration, Profile, load_profile, profile_with
+from podwright.profile.stack import find_stack
 from podwright.training.job import Job
 from podwright.training.launch_rules import job_faults
 from podwright.training.layout import DEGREES
@@ -31,10 +34,12 @@ from podwright.training.options import (
     pins_from,
     tokens_from,
 )
-from podwright.training.search import Priced, complete, price_space, shortlist
+from podwright.training.search import UNASKED_MARGIN, Priced, complete, price_space, shortlist
 from podwright.training.space import NoLayoutError
 
 MAX_PLANS = 100
+# Where the usual stack cannot launch a job. Only the first takes any model of transformers.
+_OTHER_STACKS = (FINETUNING_STACK, "maxtext", "podwright")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,8 +148,10 @@ def estimate(
     else:
         spec = load_model(model)
         cluster, constants = setting_for(on, options, site)
-    pricer, row = complete(job_on(spec, cluster, options, constants), pins_from(options), constants)
-    return estimates(pricer, row, tokens_from(options), constants)[0]
+    job, notes = job_to_plan(spec, cluster, options, constants, for_options=False)
+    pricer, row = complete(job, pins_from(options), constants)
+    (found,) = estimates(pricer, row, tokens_from(options), constants)
+    return replace(found, notes=(*notes, *found.notes))
 
 
 def setting_for(on: Source, options: Options, site: Calibration | None) -> tuple[Cluster, Profile]:
@@ -156,17 +163,56 @@ def setting_for(on: Source, options: Options, site: Calibration | None) -> tuple
 
 
 def job_to_plan(
-    model: ModelSpec, cluster: Cluster, options: Options, profile: Profile
+    model: ModelSpec,
+    cluster: Cluster,
+    options: Options,
+    profile: Profile,
+    *,
+    for_options: bool = True,
 ) -> tuple[Job, list[str]]:
-    """Unless a stack is named, what the default one lacks is planned for the fine-tuning one."""
-    job = job_on(model, cluster, options, profile)
-    faults, pins = "; nor ".join(job_faults(job)), pins_from(options)
-    splits_model = any(pins.get(degree, 1) != 1 for degree in DEGREES)
-    if faults and "stack" not in options and cluster.chip.kind == "gpu" and not splits_model:
-        other = job_on(model, cluster, options | {"stack": FINETUNING_STACK}, profile)
-        if not any(job_faults(other)):
-            return other, [f"This is for --stack {FINETUNING_STACK}: {job.stack} lacks {faults}."]
-    return job, []
+    """Unless a stack is named, the first whose export launches the job, and a note on why.
+
+    Without `for_options`, only the model is a reason to leave the usual stack.
+    """
+    job = bound_to_export(job_on(model, cluster, options, profile))
+    target = target_of(job.stack)
+    if target is None or "stack" in options or profile.machine:
+        return _as_run(job)
+    faults = [*job.export_faults, *(job_faults(job) if for_options else ())]
+    if not faults and target.drops_scaling(job):
+        faults = ["the model's rotary scaling"]
+    axes = {
+        degree for degree, size in pins_from(options).items() if degree in DEGREES and size != 1
+    }
+    able = []
+    for name in _OTHER_STACKS if faults and cluster.chip.kind != "tpu" else ():
+        with suppress(InputError):  # such as --no-compile under XLA
+            other = bound_to_export(job_on(model, cluster, options | {"stack": name}, profile))
+            splits = axes - {"vpp"} <= {*other.stack.launch.axes}
+            if splits and not lasting_faults(other, TARGETS[name]):
+                why = f"the {target.name} export cannot express {'; nor '.join(faults)}"
+                other, notes = _as_run(other)
+                able.append((other, [f"This is for --stack {name}: {why}.", *notes]))
+    # A port that fits is a better answer than a launch that does not.
+    choices = [*able, (job, [])]
+    fitting = (each for each in choices if _has_a_fit(each[0], options, profile))
+    return next(fitting, choices[0]) if able and for_options else choices[0]
+
+
+def _has_a_fit(job: Job, options: Options, profile: Profile) -> bool:
+    try:
+        return len(price_space(job, pins_from(options), profile).fitting(UNASKED_MARGIN)) > 0
+    except InputError:
+        return False
+
+
+def _as_run(job: Job) -> tuple[Job, list[str]]:
+    """The newest release is priced as its export runs."""
+    target, stack = target_of(job.stack), job.stack
+    if not target or stack.year < find_stack(stack.name).year or target.as_run(stack) == stack:
+        return job, []
+    note = f"--compile has no effect: {target.writer.VERSION} cannot compile whole blocks."
+    return replace(job, stack=target.as_run(stack)), [note]
 
 
 def _saved_setting(saved: SavedPlan, site: Calibration | None) -> tuple[Cluster, Profile]:

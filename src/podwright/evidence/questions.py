@@ -117,7 +117,7 @@ class QuestionReader:
         stack = as_run_on(self._stack(row, cluster, local=bool(machine)), cluster.chip)
         if stack.whole_graph:
             options.pop("compile", None)  # XLA compiles, whatever the front end calls it
-        job = replace(job, stack=with_overrides(stack, options))
+        job = replace(job, stack=with_overrides(stack, options, cluster.chip))
         _check_dp(row, job, pins)
         # Unless the table names another peak, it is the one that `estimate` gives.
         kind = row.choice("memory_kind", MEMORY_KINDS) or "device"

@@ -134,7 +134,7 @@ def _benchmark(row: Row, models: ModelFinder, notes: list[str]) -> Benchmark:
         named = row.text("precision"), row.text("kv_precision")
         precisions = precisions_for(model, cluster.chip, stack, *named)
     with row.blaming("gpu_memory_utilization"):
-        share = row.text("gpu_memory_utilization") or stack.memory_utilization
+        share = row.text("gpu_memory_utilization") or stack.utilization_on(cluster.chip.kind)
         utilization = parse_share(str(share).replace(",", "."), "it", "90% or 0.9", most=1)
     batch = sizes.get("max_batch", users or _LIFTED_BATCH)
     _, usual_tokens = stack.limits_on(cluster.chip.architecture, cluster.chip.memory_gib)

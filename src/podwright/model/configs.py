@@ -11,7 +11,7 @@ from podwright.model.encoders import Reading, counted_as, encoder, labels
 from podwright.model.families import family_settings, family_table, tables
 from podwright.model.irregular import IRREGULAR
 from podwright.model.quantization import quantized, stated_quantization
-from podwright.model.settings import TOML_WAY_OUT, Settings
+from podwright.model.settings import TOML_WAY_OUT, Settings, is_number
 from podwright.model.spec import Attention, Experts, Mlp, ModelSpec
 from podwright.model.vision import dinov2, resnet, vit
 from podwright.model.vision_language import with_vision
@@ -56,6 +56,7 @@ def read_config(config: Mapping[str, Any], name: str, origin: str) -> ModelSpec:
         family=model_type,
         towers=reading.towers,
         context_length=reading.context_length,
+        scalars=scalars_of(family, s.content),
         notes=(*_notes(s, family), *reading.notes),
     )
     _check_no_foreign_sizes(s, model)
@@ -63,6 +64,12 @@ def read_config(config: Mapping[str, Any], name: str, origin: str) -> ModelSpec:
         model = with_vision(model, config, origin)
     stated = stated_quantization(config)
     return quantized(model, stated) if stated else model
+
+
+def scalars_of(family: str, stated: Mapping[str, Any]) -> tuple[tuple[str, float], ...]:
+    defaults = tables()["scalars"].get(family, {})
+    values = ((key, stated.get(key, default)) for key, default in defaults.items())
+    return tuple((key, float(value)) for key, value in values if is_number(value) and value)
 
 
 def write_config(settings: Mapping[str, Any], family: str) -> dict[str, Any]:

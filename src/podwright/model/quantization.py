@@ -46,6 +46,7 @@ class _Scheme:
     only: tuple[str, ...] | None = None  # the modules that are narrow; None for all of the blocks'
     skipped: tuple[str, ...] = ()
     narrow_head: bool = False
+    group: int = 0  # 0 or -1: a whole row
 
 
 def stated_quantization(config: Table) -> Any:
@@ -93,6 +94,7 @@ def _quantization(model: ModelSpec, stated: Any) -> Quantization:
         scale_bits=scheme.scale_bits,
         wide=_wide(model, replace(scheme, skipped=skipped)),
         cache=_CACHES.get(scheme.cache or ""),
+        group=scheme.group if scheme.group > 1 else None,
     )
 
 
@@ -135,13 +137,14 @@ def _gptq(table: Table) -> _Scheme:
         only=only or None,
         skipped=tuple("re:" + rule.removeprefix("-:") for rule in rules),
         narrow_head=table.get("lm_head") is True,
+        group=_get(table, "group_size", int, 128),
     )
 
 
 def _awq(table: Table) -> _Scheme:
     bits, group = _get(table, "bits", int, 4), _get(table, "group_size", int, 128)
     zero_bits = bits * _get(table, "zero_point", bool, True)
-    return _Scheme(f"int{bits}", scale_bits=_per_weight(16 + zero_bits, group))
+    return _Scheme(f"int{bits}", scale_bits=_per_weight(16 + zero_bits, group), group=group)
 
 
 def _bitsandbytes(table: Table) -> _Scheme:
@@ -156,8 +159,8 @@ def _fp8(table: Table) -> _Scheme:
     if _get(table, "expert_dtype", str, "fp8") != "fp8":
         raise InputError("its layers differ in format")
     cache = _get(table, "kv_cache_scheme", str, "") and "fp8"
-    scale_bits = _per_weight(32, _block(table, "weight_block_size"))
-    return _Scheme("fp8", "fp8", scale_bits, cache or None)
+    sides = _sides(table, "weight_block_size")
+    return _Scheme("fp8", "fp8", _per_weight(32, math.prod(sides)), cache or None, group=sides[-1])
 
 
 def _mxfp4(table: Table) -> _Scheme:
@@ -172,12 +175,14 @@ def _compressed_tensors(table: Table) -> _Scheme:
     for group in (_get(groups, name, dict, {}) for name in groups):
         if weights := _get(group, "weights", dict, {}):
             name, bits = _typed(weights) or "", _get(weights, "num_bits", int, 8)
-            size = _get(weights, "group_size", int, 0) or _block(weights, "block_structure")
+            row = _get(weights, "group_size", int, 0)
+            sides = [row] if row else _sides(weights, "block_structure")
+            size = math.prod(sides)
             # Small groups of floats have 8-bit scales (NVFP4 and MX).
             scale = 8 if name.startswith("fp") and size <= 32 else 16
             zero = 0 if _get(weights, "symmetric", bool, True) else bits
             operands = _typed(_get(group, "input_activations", dict, {}))
-            schemes.add(_Scheme(name, operands, _per_weight(scale + zero, size)))
+            schemes.add(_Scheme(name, operands, _per_weight(scale + zero, size), group=sides[-1]))
             targets += _names(group, "targets")
     if len(schemes) != 1:
         raise InputError("its layers differ in format" if schemes else "it narrows no weights")
@@ -195,11 +200,13 @@ def _modelopt(table: Table) -> _Scheme:
         raise InputError(f"its quant_algo is {quoted(algorithm)}")
     weights, operands, scale, group = _MODELOPT[algorithm]
     cache = table.get("kv_cache_quant_algo") or table.get("kv_cache_scheme")
+    group = _get(table, "group_size", int, 0) or group
     return _Scheme(
         weights,
         operands,
-        _per_weight(scale, _get(table, "group_size", int, 0) or group),
+        _per_weight(scale, group),
         _typed(cache) if isinstance(cache, dict) else str(cache).lower() if cache else None,
+        group=int(group),
     )
 
 
@@ -248,9 +255,8 @@ def _per_weight(bits: float, group: float) -> float:
     return min(bits / group, 32) if group > 0 else 0
 
 
-def _block(table: Table, key: str) -> int:
-    sides = _get(table, key, list, [0])
-    return math.prod(_get({key: side}, key, int, 0) for side in sides[:2])
+def _sides(table: Table, key: str) -> list[int]:
+    return [_get({key: side}, key, int, 0) for side in (_get(table, key, list, []) or [0])[:2]]
 
 
 def _names(table: Table, key: str) -> list[str]:

@@ -324,6 +324,7 @@ class Quantization(Record):
     scale_bits: Annotated[float, Ge(0), Le(32)] = 0.0  # of scales and zero points, for each weight
     wide: tuple[tuple[Part, Share], ...] = (("head", 1.0),)  # the share that stays in 16 bits
     cache: Literal["fp8", "int8"] | None = None
+    group: Count | None = None  # the inputs that share a scale; in fp8, the side of a square block
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -337,6 +338,8 @@ class ModelSpec(Record):
     vision: Tower | None = None  # left out until a question has images; then it is the first tower
     unread_vision: str | None = None  # why a multimodal model has no `vision`
     images: CountOrZero = 0  # in a sequence
+    # A config's settings that change no weight and no time, under its own names, for exports.
+    scalars: tuple[tuple[str, float], ...] = ()
     unread_quantization: str | None = None  # why the checkpoint's cannot be priced
     notes: tuple[str, ...] = ()  # what the description leaves out, for reports
 

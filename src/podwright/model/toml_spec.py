@@ -8,7 +8,7 @@ from typing import Any, cast, get_args
 from podwright.base.errors import InputError, quoted, suggestion, unknown
 from podwright.base.files import packaged_toml
 from podwright.model.assemble import DEFAULTS, decoder
-from podwright.model.configs import other_model_types, read_config
+from podwright.model.configs import other_model_types, read_config, scalars_of
 from podwright.model.families import family_table
 from podwright.model.hybrids import patterned
 from podwright.model.settings import Settings
@@ -25,7 +25,7 @@ _PLAIN_KEYS = (
 )
 _LATENT_KEYS = ("query_rank", "kv_rank", "plain_dim", "rotary_dim", "value_dim")
 _SCAN_KEYS = ("state", "heads", "head_dim", "groups", "chunk", "window", "expand", "step_rank")
-_QUANTIZATION_KEYS = ("weights", "operands", "scale_bits", "wide", "cache")
+_QUANTIZATION_KEYS = ("weights", "operands", "scale_bits", "wide", "cache", "group")
 _KEY_OF_SETTING = {
     **{key: key for key in _PLAIN_KEYS},
     **{key: f"latent.{key}" for key in _LATENT_KEYS},
@@ -51,7 +51,9 @@ def read_preset(name: str) -> ModelSpec:
     if "config" in whole:
         return _configured(whole, name, name)
     model = _model(_settings(table, name), name)
-    model = replace(model, family=whole["family"], notes=tuple(table.get("notes", ())))
+    family, notes = whole["family"], tuple(table.get("notes", ()))
+    scalars = scalars_of(family, table.get("scalars", {}))
+    model = replace(model, family=family, scalars=scalars, notes=notes)
     return with_vision(model, table["wrapper"], name) if "wrapper" in table else model
 
 
@@ -191,4 +193,5 @@ def _quantization(s: Settings) -> Quantization | None:
         scale_bits=s.share("narrow_scale_bits", most=32),
         wide=tuple((part, shares[part]) for part in parts if shares.get(part)),
         cache=s.choice("narrow_cache", (None, "fp8", "int8")),
+        group=s.optional_size("narrow_group"),
     )

@@ -1,5 +1,6 @@
 """Inference engines as data, and the constants of their steps (`data/serving.toml`)."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Literal
@@ -13,7 +14,7 @@ from podwright.profile.constants import Constants
 from podwright.profile.releases import find_release, name_in, settings_of_year
 
 Figure = Literal["throughput", "ttft", "tpot"]
-_SMALL_BELOW_GIB = 70
+_SIZES_GIB = {"tiny": (0, 20), "small": (0, 70), "large": (160, math.inf)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,18 +35,30 @@ class ServingStack(Record):
     untuned: tuple[str, ...]  # the architectures that it runs on with borrowed kernels
     max_batch: Count  # requests that run at once
     max_batch_tokens: Count  # in one step
-    # Those two on an architecture, or on a "small" chip. The first that applies counts.
+    # Those two on an architecture, or on one of `_SIZES_GIB`. The first that applies counts.
     other_limits: tuple[tuple[str, Count, Count], ...]
     memory_utilization: Annotated[float, Gt(0), Le(1)]
+    # On a GPU it may take all memory in place of that share, but for a margin beyond what it has
+    # measured, or a reserve that it has reckoned.
+    gpu_sizing: Literal["share", "measured", "reckoned"] = "share"
+    block_tokens: Annotated[int, Ge(1), Le(256)] = 16  # of its paged cache
+    checks_states: bool = False  # it stops if its batch limit is more than the states that fit
     logit_copies: Annotated[float, Ge(0)]  # in fp32, that it sets aside for sampling
     also_serves: tuple[str, ...] = ()  # the families that it is known to serve, beside decoders
 
     def __str__(self) -> str:
         return f"{self.name}:{self.year}"
 
+    def utilization_on(self, chip_kind: str) -> float:
+        takes_all = chip_kind == "gpu" and self.gpu_sizing != "share"
+        return 1.0 if takes_all else self.memory_utilization
+
     def limits_on(self, architecture: str, memory_gib: float | None) -> tuple[int, int]:
         """Its own `max_batch` and `max_batch_tokens` on such a chip."""
-        keys = (architecture, "small" * ((memory_gib or 0) < _SMALL_BELOW_GIB))
+        sizes = (
+            name for name, (low, high) in _SIZES_GIB.items() if low <= (memory_gib or 0) < high
+        )
+        keys = (architecture, *sizes)
         own = ((batch, tokens) for key, batch, tokens in self.other_limits if key in keys)
         return next(own, (self.max_batch, self.max_batch_tokens))
 

@@ -90,6 +90,9 @@ class Stack(Record):
     recomputes_dense_activation: bool  # selective recomputation reaches a dense MLP's
     gathers_from_master: bool  # ZeRO-3 casts the fp32 shard and keeps no 16-bit one
     gathers_8_bit: bool  # an 8-bit run gathers and keeps its matrices in 8 bits alone
+    narrows_in_sharded_adam: bool  # and does so only under AdamW that is sharded on the chips
+    # Under ep, tp splits each expert too: where it is wider than the model, never, or always.
+    splits_experts: Literal["wide", "never", "always"]
     gathers_logits: bool  # every tensor-parallel rank computes the loss on the whole vocabulary
     frees_stage_outputs: bool  # once they are sent on, not after the backward pass
     balances_stages: bool  # it counts the head by its FLOPs when it cuts a pipeline
@@ -109,8 +112,8 @@ class Stack(Record):
     # Each rank sends all that it holds, into buffers made up front. No two passes run side by side.
     # Balancing finds the best cut.
     plain_pipeline: bool
-    # Experts stay whole under ep, their outputs are weighed once they are back, and the norm before
-    # their router is not one that selective recomputation reruns.
+    # Experts' outputs are weighed once they are back, and the norm before their router is not one
+    # that selective recomputation reruns.
     plain_experts: bool
     # A fine-tuning loop over PyTorch modules. It frees gradients after the step, keeps a master
     # copy only for `adamw`, and has constants of its own (finetuning.toml).

@@ -31,6 +31,7 @@ from podwright.report.costing import (
     ways_table,
 )
 from podwright.report.text import count, digits, listing, printable, seconds, under
+from podwright.report.training import of_a_port
 
 LOSSES = {
     "saving": "saves",
@@ -67,6 +68,10 @@ def _time(value_s: float) -> str:
     return f"{digits(value_s / size_s)} {unit}"
 
 
+def for_a_port(c: Campaign) -> str:
+    return max(of_a_port(phase.plan) for phase in c.phases)
+
+
 def run_in_words(c: Campaign) -> str:
     images = f" in {count(c.images)} images" if c.images else ""
     return f"{c.model}, {count(c.parameters)} parameters · {count(c.tokens)} tokens{images}"
@@ -86,7 +91,10 @@ def answer_rows(c: Campaign) -> Iterator[Row]:
         figure(value * scale)
         for value in (c.days_range[0], c.days, c.days_p90, c.days_p90_failures_only)
     )
-    yield "Time", Text.assemble((f"{days} {unit}", "bold"), f" (80% range {low} to {high})")
+    yield (
+        "Time",
+        Text.assemble((f"{days} {unit}{for_a_port(c)}", "bold"), f" (80% range {low} to {high})"),
+    )
     yield from _cost(c)
     if c.peak_mw is None or c.energy_mwh is None or c.co2e_tonnes is None:
         reasons = dict.fromkeys(filter(None, (holding.footprint.missing for holding in c.holdings)))

@@ -10,7 +10,7 @@ from podwright.api.campaign_result import Campaign
 from podwright.api.comparison import ClusterOption, Comparison
 from podwright.base.ranges import Range
 from podwright.campaign.verdict import Verdict
-from podwright.report.campaign import run_in_words
+from podwright.report.campaign import for_a_port, run_in_words
 from podwright.report.campaign_parts import (
     Row,
     figure,
@@ -170,7 +170,9 @@ def verdict_rows(verdict: Verdict, ran: Ran) -> Iterator[Row]:
         return
     yield from under("Cheapest", _on_cost(verdict, by_name))
     unit, scale = time_unit(days := by_name[verdict.fastest].days)
-    line = f"{verdict.fastest}, at {digits(days * scale)} {unit}"
+    line = (
+        f"{verdict.fastest}, at {digits(days * scale)} {unit}{for_a_port(by_name[verdict.fastest])}"
+    )
     yield "Fastest", " ".join([line + _how_clear(verdict.close_on_time), *verdict.on_time])
     if verdict.close_on_time or verdict.close_at_quoted_prices:
         yield (
@@ -183,6 +185,7 @@ def _on_cost(verdict: Verdict, by_name: dict[str, Campaign]) -> Iterator[str]:
     if verdict.cheapest:
         best = by_name[verdict.cheapest]
         cost = usd(best.cost_usd) + bound_in_words(best.holdings[0].bill.terms, best.bound_usd)
+        cost += for_a_port(best)
         yield " ".join(
             [f"{verdict.cheapest}, at {cost}{_how_clear(verdict.close_on_cost)}", *verdict.on_cost]
         )

@@ -68,6 +68,8 @@ def fit_rows(fit: ReplicaFit, requests: str) -> Iterator[Row]:
         verdict = (f"Fits on {on}", "bold yellow" if fit.tight else "bold green")
         rest = ", ".join(_holds(fit))
         rest = rest and f": {rest}"
+    elif fit.refusal:
+        verdict, rest = (f"Does not start on {on}", "bold red"), f": {fit.refusal}"
     else:
         verdict = (f"Does not fit on {on}", "bold red")
         rest = f": {fit.over_gib:,.1f} GiB a chip too much, before any cache"
@@ -75,7 +77,9 @@ def fit_rows(fit: ReplicaFit, requests: str) -> Iterator[Row]:
             asked = f"{fit.idle_input_tokens:,} in and {fit.idle_output_tokens:,} out"
             rest = f": the cache holds {fit.max_context:,} tokens, and a request has {asked}"
     yield "Answer", Text.assemble(verdict, rest)
-    yield from under("Would fit", (f"with {cure}" for cure in fit.cures))
+    yield from under(
+        "Would start" if fit.refusal else "Would fit", (f"with {cure}" for cure in fit.cures)
+    )
     if fit.fits and fit.cache_tokens:
         users = (f"{n:,} at {tokens:,}" for tokens, n in fit.users_at_context.items())
         yield "Users", f"{' · '.join(users)} tokens each{', on a replica' * (fit.replicas > 1)}"

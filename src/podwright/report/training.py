@@ -99,6 +99,14 @@ def trained_in_words(estimate: Estimate) -> str:
     return f"{what} · {estimate.optimizer} · {estimate.loss} loss{offload}"
 
 
+def of_a_port(estimate: Estimate | None) -> str:
+    return f" for a port to {estimate.stack}" if estimate and estimate.port else ""
+
+
+def port_line(estimate: Estimate) -> str:
+    return f"You would write that port: its export cannot express {estimate.port}."
+
+
 def _answer(estimate: Estimate, label: str) -> Iterator[tuple[str, Text | str]]:
     layout = estimate.layout
     low_s, high_s = estimate.step_time_s_range
@@ -109,7 +117,7 @@ def _answer(estimate: Estimate, label: str) -> Iterator[tuple[str, Text | str]]:
     yield (
         label.ljust(6),
         Text.assemble(
-            (f"{seconds(estimate.step_time_s)} a step", "bold"),
+            (f"{seconds(estimate.step_time_s)} a step{of_a_port(estimate)}", "bold"),
             f" (80% range {seconds(low_s)} to {seconds(high_s)}) · {rate} · {estimate.mfu:.1%} MFU",
         ),
     )
@@ -121,6 +129,8 @@ def _answer(estimate: Estimate, label: str) -> Iterator[tuple[str, Text | str]]:
             f" (80% range {low_gib:,.1f} to {high_gib:,.1f})",
         ),
     )
+    if estimate.port:
+        yield "", port_line(estimate)
     if estimate.tokens and estimate.compute_days and estimate.compute_days_range:
         low, high = map(digits, estimate.compute_days_range)
         yield (

@@ -2,13 +2,15 @@
 
 import heapq
 from collections.abc import Callable, Iterator
+from functools import cache
 from operator import add, sub
 from typing import NamedTuple
 
-from podwright.serving.cache import BLOCK_TOKENS
 
-# [offset, progress], both modulo a block: the unused places in a request's last block.
-_SLACK = [[-(p + o) % BLOCK_TOKENS for o in range(BLOCK_TOKENS)] for p in range(BLOCK_TOKENS)]
+@cache
+def _slacks(block: int) -> list[list[int]]:
+    """[offset, progress], both modulo a block: the unused places in a request's last block."""
+    return [[-(p + o) % block for o in range(block)] for p in range(block)]
 
 
 class _Member(NamedTuple):
@@ -18,12 +20,13 @@ class _Member(NamedTuple):
 
 
 class Batch:
-    def __init__(self) -> None:
+    def __init__(self, block_tokens: int) -> None:
+        self._block, self._slacks = block_tokens, _slacks(block_tokens)
         self.progress = 0
         self._members: dict[int, _Member] = {}  # the newest last
         self._ends: list[_Member] = []  # a heap, which may still hold evicted members
         self._offsets = 0
-        self._slack = [0] * BLOCK_TOKENS  # of all, by the progress modulo a block
+        self._slack = [0] * self._block  # of all, by the progress modulo a block
 
     def __len__(self) -> int:
         return len(self._members)
@@ -58,9 +61,9 @@ class Batch:
     def blocks_after(self, tokens: int) -> int:
         """That all hold, once each has gained this many tokens."""
         progress = self.progress + tokens
-        slack = self._slack[progress % BLOCK_TOKENS]
-        return (self._offsets + len(self._members) * progress + slack) // BLOCK_TOKENS
+        slack = self._slack[progress % self._block]
+        return (self._offsets + len(self._members) * progress + slack) // self._block
 
     def _count(self, offset: int, change: Callable[[int, int], int]) -> None:
         self._offsets = change(self._offsets, offset)
-        self._slack = list(map(change, self._slack, _SLACK[offset % BLOCK_TOKENS]))
+        self._slack = list(map(change, self._slack, self._slacks[offset % self._block]))

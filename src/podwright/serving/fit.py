@@ -50,8 +50,10 @@ def cures(site: Site, setup: Setup, failed: Server, tokens: int) -> Iterator[str
             return server if server.longest_request >= tokens else None
         return None
 
-    lean = leanest(failed, Pins())
-    if lean.longest_request >= tokens:
+    lean, states = leanest(failed, Pins()), failed.most_states
+    if states and failed.with_limits(states, failed.limits.tokens).longest_request >= tokens:
+        yield f"--max-batch {states}"
+    elif lean.longest_request >= tokens:
         yield f"--max-batch {lean.limits.batch} --max-batch-tokens {lean.limits.tokens}"
     roomier = replace(setup, memory_utilization=_HIGH_UTILIZATION)
     if failed.replica.memory_utilization < _HIGH_UTILIZATION and holds(site, roomier):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from podwright.base.units import ELEMENT_BYTES, GIB
+from podwright.base.units import ELEMENT_BYTES, GIB, MIB
 from podwright.model.operations import (
     AttentionCore,
     Collective,
@@ -17,7 +17,7 @@ from podwright.model.operations import (
 from podwright.model.spec import Attention, Block, LatentAttention
 from podwright.model.towers import Placed
 from podwright.profile.profile import Profile
-from podwright.serving.cache import BLOCK_TOKENS, Cache
+from podwright.serving.cache import Cache
 from podwright.serving.layers import (
     cache_sharers,
     draft_of,
@@ -26,7 +26,7 @@ from podwright.serving.layers import (
     stages,
     token_pass,
 )
-from podwright.serving.precision import storages
+from podwright.serving.precision import padding, storages
 from podwright.serving.replica import Precisions, Replica
 
 _STREAMS = 3  # alive beside a layer's widest step: its input, the norm's output and its own
@@ -74,7 +74,7 @@ def _stage_memory(
     for owner, held in parts:
         for layer, repeats in held.items():
             ops = _operations(owner, layer)
-            weight_bytes += repeats * _weight_bytes(ops, precisions_of(owner, layer))
+            weight_bytes += repeats * _weight_bytes(ops, precisions_of(owner, layer), chip.kind)
             # A drafted token may be turned down, so the state before each is kept.
             carried = sum(carried_bytes(op, ELEMENT_BYTES[owner.precisions.wide]) for op in ops)
             state_bytes += repeats * carried * owner.query_len
@@ -92,25 +92,50 @@ def _stage_memory(
         runtime_gib += profile.training["communicator_gib"].value_for(chip.kind)
 
     capacity_bytes = (chip.memory_gib or 0) * GIB
-    usable_bytes = capacity_bytes * replica.memory_utilization
-    room_bytes = max(usable_bytes - weight_bytes - activation_bytes - runtime_gib * GIB, 0)
+    usable_bytes, runtime_bytes = capacity_bytes * replica.memory_utilization, runtime_gib * GIB
+    beside_bytes = _kept_free_bytes(replica, profile, activation_bytes, runtime_bytes)
+    runtime_bytes += max(beside_bytes - (capacity_bytes - usable_bytes), 0)
+    room_bytes = max(usable_bytes - weight_bytes - activation_bytes - runtime_bytes, 0)
     token_bytes, whole_bytes = by_window.total(), by_window.pop(None, 0)
-    block_bytes = BLOCK_TOKENS * (whole_bytes or token_bytes) or state_bytes or 1
+    stack, block_tokens = replica.stack, replica.stack.block_tokens
+    block_bytes = block_tokens * (whole_bytes or token_bytes) or state_bytes or 1
+    steps_in_flight = (replica.layout.pp + stack.schedules_ahead) * stack.frees_windows
     return Memory(
         capacity_bytes=capacity_bytes,
         usable_bytes=usable_bytes,
         weight_bytes=weight_bytes,
         activation_bytes=activation_bytes,
-        runtime_bytes=runtime_gib * GIB,
+        runtime_bytes=runtime_bytes,
         token_bytes=token_bytes,
         state_bytes=state_bytes,
         cache=Cache(
             blocks=int(room_bytes / block_bytes),
+            block_tokens=block_tokens,
+            in_flight_tokens=steps_in_flight * replica.max_batch_tokens,
             grows=bool(whole_bytes),
-            windows=tuple((w, n * BLOCK_TOKENS / block_bytes) for w, n in by_window.items() if w),
+            windows=tuple((w, n * block_tokens / block_bytes) for w, n in by_window.items() if w),
             state_blocks=math.ceil(state_bytes / block_bytes) or int(not token_bytes),
         ),
     )
+
+
+def _kept_free_bytes(
+    replica: Replica, profile: Profile, activation_bytes: float, runtime_bytes: float
+) -> float:
+    """Beyond those two, by an engine that sizes its own share of a GPU."""
+    chip, sizing = replica.cluster.chip, replica.stack.gpu_sizing
+    if chip.kind != "gpu" or sizing == "share":
+        return 0
+    if sizing == "measured":  # vLLM's v1/worker/extensible_kv_cache.py
+        floor_gib = 2 if chip.architecture.startswith("cdna") else 1
+        context_gib = profile.training["context_gib"].value_for(chip.kind)
+        return max(floor_gib * GIB, 0.75 * activation_bytes) + context_gib * GIB
+    if replica.memory_utilization < 1:
+        return 0
+    # SGLang's srt/arg_groups/memory_hook.py: a base, each token of a step, and decoding's graphs.
+    large = (chip.memory_gib or 0) > 60
+    reserve_mib = 512 + 1.5 * max(replica.max_batch_tokens, 2048) + 2 * (512 if large else 160)
+    return max(reserve_mib * MIB, 10 * GIB * large) - activation_bytes - runtime_bytes
 
 
 def _operations(replica: Replica, layer: Placed) -> list[Operation]:
@@ -119,13 +144,14 @@ def _operations(replica: Replica, layer: Placed) -> list[Operation]:
     return operations(replica, layer, run)
 
 
-def _weight_bytes(ops: list[Operation], precisions: Precisions) -> float:
+def _weight_bytes(ops: list[Operation], precisions: Precisions, chip_kind: str) -> float:
     """Only matrices are narrow. Their biases stay wide."""
     total, wide_bytes = 0.0, ELEMENT_BYTES[precisions.wide]
     for op in ops:
         if isinstance(op, Contraction):
             matrix = float(replace(op, bias=False).weights)
-            total += matrix * sum(way.share * way.weight_bytes for way in storages(op, precisions))
+            each_bytes = sum(way.share * way.weight_bytes for way in storages(op, precisions))
+            total += matrix * each_bytes * (padding(op, precisions) if chip_kind == "gpu" else 1)
             total += (float(op.weights) - matrix) * wide_bytes
         elif not isinstance(op, Collective):
             total += float(op.weights) * wide_bytes

@@ -1,5 +1,6 @@
 """The formats that a model is served in, and the one that each matrix has."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple, cast, get_args
 
@@ -17,9 +18,10 @@ WEIGHT_BITS: dict[WeightFormat, int] = {"fp8": 8, "int8": 8, "fp4": 4, "int4": 4
 _USUAL: dict[WeightFormat, Quantization] = {
     "fp8": Quantization(weights="fp8", operands="fp8"),
     "int8": Quantization(weights="int8", operands="int8"),
-    "fp4": Quantization(weights="fp4", operands="fp4", scale_bits=8 / 16),
+    "fp4": Quantization(weights="fp4", operands="fp4", scale_bits=8 / 16, group=16),
     "int4": Quantization(weights="int4", scale_bits=20 / 128),
 }
+_MXFP4 = ("fp4", 8 / 32)  # the weights, and a scale's bits for each
 
 
 class Storage(NamedTuple):
@@ -75,6 +77,20 @@ def storages(op: Contraction, precisions: Precisions) -> list[Storage]:
         Storage(1 - share, narrow.operands or wide, stored_bytes),
     )
     return [storage for storage in both if storage.share]
+
+
+def padding(op: Contraction, precisions: Precisions) -> float:
+    """How much larger a GPU's kernels hold a matrix than its checkpoint does.
+
+    For MXFP4 experts they round the model's width up to 256 and a chip's share of an expert to 128
+    (vLLM's fused_moe/oracle/mxfp4.py).
+    """
+    narrow = precisions.narrow
+    if not (narrow and (narrow.weights, narrow.scale_bits) == _MXFP4 and op.role == "expert"):
+        return 1
+    inner, outer = float(op.inner), float(op.matrices[0])
+    width, share = (outer, inner) if "down" in op.projections else (inner, outer)
+    return math.ceil(width / 256) * 256 / width * math.ceil(share / 128) * 128 / share
 
 
 def _usual(model: ModelSpec, weights: WeightFormat) -> Quantization:

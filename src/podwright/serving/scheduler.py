@@ -11,7 +11,6 @@ import numpy as np
 
 from podwright.base.columns import Floats
 from podwright.serving.batch import Batch
-from podwright.serving.cache import BLOCK_TOKENS
 from podwright.serving.prefixes import PrefixCache
 from podwright.serving.requests import Requests
 from podwright.serving.rules import Rules
@@ -91,7 +90,7 @@ class _Scheduler:
 
         self.waiting: deque[int] = deque()
         self.prompts: list[_Prompt] = []
-        self.batch = Batch()
+        self.batch = Batch(cache.block_tokens)
         self.arrived = self.finished = self.decode_steps = 0
         self.now_s = self.seen_s = self.busy_s = 0.0
         self.steps = self.decoded = self.preemptions = self.reused_tokens = self.peak_blocks = 0
@@ -171,7 +170,7 @@ class _Scheduler:
         tokens, fixed = self.length[request], self.fixed_blocks(self.final[request])
         # With room for its first token, and for any step after that.
         ahead = min(tokens + 1, self.final[request] - 1) + rules.query_len
-        growing = self.grows * -(-ahead // BLOCK_TOKENS)
+        growing = self.grows * -(-ahead // rules.cache.block_tokens)
         received = rules.receives_prefills and math.isnan(self.first_token_s[request])
         if fixed + growing > self._free_after(1):
             return False

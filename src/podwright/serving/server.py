@@ -14,6 +14,7 @@ from podwright.serving.lengths import lengths_of
 from podwright.serving.memory import Memory, memory_of
 from podwright.serving.replica import Replica, ReplicaLayout
 from podwright.serving.rules import Rules, rules_for
+from podwright.serving.startup import layout_refusal
 from podwright.serving.step import Step, StepTimer
 
 Role = Literal["both", "prefill", "decode"]
@@ -53,8 +54,26 @@ class Server:
         return timer if slowdown == 1 else lambda step: timer(step) * slowdown
 
     @cached_property
+    def refusal(self) -> str | None:
+        """Why the engine would not start it, though its weights may fit."""
+        if refusal := layout_refusal(self.replica):
+            return refusal
+        states, limit = self.most_states, self.replica.most_sequences
+        if states and limit > states:
+            return f"its batch limit of {limit:,} is more than the {states:,} states that fit"
+        return None
+
+    @property
+    def most_states(self) -> int | None:
+        """None unless the engine needs one for every request of its batch limit."""
+        checks = self.replica.stack.checks_states and self.memory.state_bytes
+        return self.memory.cache.requests(1) if checks else None
+
+    @cached_property
     def longest_request(self) -> int:
         """Input and output together, as far as the cache and the model's context go."""
+        if self.refusal:
+            return 0
         held, taken = (
             self.memory.cache.longest_request,
             lengths_of(self.replica.model).most_together,

@@ -1,19 +1,20 @@
 """The layouts and limits that are worth trying on some chips."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from podwright.base.errors import InputError
 from podwright.hardware.build import full_domain, resized
 from podwright.hardware.cluster import Cluster
-from podwright.model.spec import Attention, Experts, ModelSpec
-from podwright.model.towers import common_heads, unsplittable
+from podwright.model.spec import Experts, ModelSpec
 from podwright.profile.profile import Profile
 from podwright.profile.serving import ServingStack
 from podwright.serving.precision import precisions_for
 from podwright.serving.replica import Replica, ReplicaLayout, Speculation
 from podwright.serving.server import Role, Server, server_of
+from podwright.serving.startup import layout_refusal, splits_heads
 from podwright.serving.traffic import Traffic
 
 DEFAULT_STACK = "vllm"
@@ -91,16 +92,19 @@ def servers_on(site: Site, setup: Setup, longest: int = 0) -> list[Server]:
                 faults.append(error)
                 continue
             memory = server.memory
+            if layout_refusal(server.replica):
+                break  # no pipeline cures that
             cramped = memory.cache_bytes < memory.weight_bytes or server.longest_request < longest
     if not found:
         raise faults[0]
-    return found
+    return [server for server in found if not layout_refusal(server.replica)] or found
 
 
 def leanest(server: Server, pins: Pins) -> Server:
     """With the limits that leave the most cache."""
     return server.with_limits(
-        pins.max_batch or LEAST_BATCH, pins.max_batch_tokens or TOKEN_BUDGETS[0]
+        pins.max_batch or min(LEAST_BATCH, server.limits.batch),
+        pins.max_batch_tokens or TOKEN_BUDGETS[0],
     )
 
 
@@ -143,10 +147,24 @@ def _server(site: Site, setup: Setup, layout: ReplicaLayout) -> Server:
         stack=stack,
         max_batch=site.pins.max_batch or batch,
         max_batch_tokens=site.pins.max_batch_tokens or batch_tokens,
-        memory_utilization=setup.memory_utilization or stack.memory_utilization,
+        memory_utilization=setup.memory_utilization or stack.utilization_on(cluster.chip.kind),
         speculation=setup.speculation,
     )
-    return server_of(replica, setup.profile, site.role)
+    server = server_of(replica, setup.profile, site.role)
+    return server if site.pins.max_batch else _within_states(server)
+
+
+def _within_states(server: Server) -> Server:
+    """With the largest batch limit that has room for its states. A lower one leaves more room."""
+    batch, tokens = server.limits
+
+    def overflows(limit: int) -> bool:
+        states = server.with_limits(limit, tokens).most_states
+        return states is not None and limit > states
+
+    if not overflows(batch):
+        return server
+    return server.with_limits(bisect_left(range(1, batch), True, key=overflows) or batch, tokens)
 
 
 def _check_divides(site: Site, pins: Pins) -> None:
@@ -175,10 +193,3 @@ def _stages(site: Site, model: ModelSpec, pins: Pins) -> Iterator[tuple[int, int
     for tp in [pins.tp] if pins.tp else tps:
         for ep in [pins.ep] if pins.ep else [n for n in spreads if n == 1 or n % tp == 0]:
             yield tp, ep
-
-
-def splits_heads(model: ModelSpec, tp: int) -> bool:
-    if unsplittable(model):
-        return tp == 1
-    kv_heads = (mixer.kv_heads for mixer in model.mixers if isinstance(mixer, Attention))
-    return not common_heads(model) % tp and not any(max(n, tp) % min(n, tp) for n in kv_heads)

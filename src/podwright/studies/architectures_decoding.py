@@ -43,7 +43,7 @@ def replica_of(model: ModelSpec, cluster: Cluster, chips: int) -> Replica:
         stack=stack,
         max_batch=stack.max_batch,
         max_batch_tokens=stack.max_batch_tokens,
-        memory_utilization=stack.memory_utilization,
+        memory_utilization=stack.utilization_on(cluster.chip.kind),
     )
 
 

@@ -1,9 +1,10 @@
 """`Job`: everything about a training run that is never searched."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, get_args
 
 from annotated_types import Ge, Le
 
@@ -21,6 +22,10 @@ from podwright.model.spec import Attention, Experts, LatentAttention, ModelSpec
 from podwright.model.towers import Unit, lengths, sequence_tokens, stream_elements, units
 from podwright.profile.stack import Optimizer, Overlap, Stack
 
+if TYPE_CHECKING:
+    from podwright.training.layout import Layouts
+    from podwright.training.rules import Rule
+
 TrainingPrecision = Literal["bf16", "fp16", "fp32", "fp8", "int8"]
 Offload = Literal["activations", "optimizer", "parameters"]
 
@@ -30,6 +35,13 @@ MAX_BATCH = 2**24
 def training_precisions(chip: Accelerator) -> list[TrainingPrecision]:
     """What the chip can train in, its default first."""
     return [name for name in get_args(TrainingPrecision) if chip.peak_flops_per_s(name)]
+
+
+class ExportLimits(NamedTuple):
+    """What the export of a job's stack cannot write, beyond what the stack cannot launch."""
+
+    faults: Callable[["Job"], list[str]]
+    rules: Callable[["Job", "Layouts"], Iterable["Rule"]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +56,7 @@ class Job(Record):
     optimizer: Optimizer = "adamw"
     lora: Lora | None = None
     host_memory_gib: float | None = None  # of one node, where the user says
+    export: ExportLimits | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         chip = self.cluster.chip
@@ -59,6 +72,10 @@ class Job(Record):
                 f"--offload needs the speed of {chip.key}'s link to its host, which is not known. "
                 "Set host_gb_per_s in a cluster file."
             )
+
+    @property
+    def export_faults(self) -> list[str]:
+        return self.export.faults(self) if self.export else []
 
     @property
     def tokens(self) -> int:

@@ -163,9 +163,12 @@ def _modules(ops: Sequence[Operation], job: Job) -> int:
 
 def _overlaps_ep(job: Job, layouts: Layouts) -> Flags:
     """Only a schedule that pairs a forward with a backward pass has compute to hide them behind."""
-    paired = layouts.runs("interleaved") & job.overlaps("ep")
+    # Megatron pairs them only in 16 bits, and not beside full recomputation.
+    pairs = job.overlaps("ep") and job.activation_bytes == 2
+    paired = layouts.runs("interleaved") & pairs & (layouts.recompute != RECOMPUTES.index("full"))
     folded = layouts.runs("dualpipe") & (not (job.stack.plain_pipeline or job.on_cpu))
-    return (paired | folded) & (layouts.ep > 1)
+    hidden: Flags = (paired | folded) & (layouts.ep > 1)
+    return hidden
 
 
 def _groups(job: Job, layouts: Layouts, fabric: Fabric) -> dict[Axis, Group]:

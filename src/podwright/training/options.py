@@ -105,7 +105,7 @@ def job_from(model: ModelSpec, cluster: Cluster, options: Options) -> Job:
         batch=_batch(options, sequence_tokens(model, seq_len)),
         precision=one_of("precision", precision, get_args(TrainingPrecision)),
         offload=tuple(sorted({one_of("offload", part, get_args(Offload)) for part in offload})),
-        stack=with_overrides(as_run_on(stack, cluster.chip), options),
+        stack=with_overrides(as_run_on(stack, cluster.chip), options, cluster.chip),
         optimizer=one_of("optimizer", _OPTIMIZERS.get(optimizer, optimizer), get_args(Optimizer)),
         lora=_lora(model, options),
         host_memory_gib=_host_memory_gib(options),
@@ -130,10 +130,23 @@ def as_run_on(stack: Stack, chip: Accelerator) -> Stack:
     return replace(stack, compile=stack.whole_graph) if chip.kind == "cpu" else stack
 
 
-def with_overrides(stack: Stack, options: Options) -> Stack:
+def has_flash(stack: Stack, chip: Accelerator) -> bool:
+    """Its kernels need Ampere, but for the first, which ran on Turing too.
+
+    PyTorch's own attention falls back to another kernel that keeps no scores.
+    """
+    if stack.plain_loop or stack.launch.attention == ("flash",):
+        return True
+    lacking = ("pascal", "volta", *["turing"] * (stack.flash_kernel != "flash-1"))
+    return chip.architecture not in lacking
+
+
+def with_overrides(stack: Stack, options: Options, chip: Accelerator) -> Stack:
     if "attention" in options:
         style = one_of("attention", options["attention"], get_args(AttentionStyle))
         stack = replace(stack, attention=style)
+    if not has_flash(stack, chip):
+        stack = replace(stack, attention="standard")
     if "compile" in options:
         stack = replace(stack, compile=_switch("compile", options["compile"]))
         if stack.whole_graph and not stack.compile:

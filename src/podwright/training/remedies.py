@@ -38,12 +38,12 @@ class _Trial(NamedTuple):
 def remedies(job: Job, pins: Pins, profile: Profile, margin: float, step_s: float) -> list[Remedy]:
     """No change of one can be dropped or made gentler. Those that learn the same come first."""
     room_bytes = job.capacity_bytes * (1 - margin)
-    enough: list[_Trial] = []
+    enough, faults = list[_Trial](), job.export_faults
     trials = [_Trial(job, (), {})]
     while trials:
         longer, trials = [more for trial in trials for more in _extended(trial)], []
         for trial in longer:
-            launched = _launchable(trial.job)
+            launched = _launchable(trial.job, faults)
             if not launched or any(_covers(trial, found) for found in enough):
                 continue
             if least_bytes(launched, pins, profile) <= room_bytes:
@@ -71,10 +71,10 @@ def _covers(trial: _Trial, gentler: _Trial) -> bool:
     return all(trial.harshness.get(knob, -1) >= far for knob, far in gentler.harshness.items())
 
 
-def _launchable(job: Job) -> Job | None:
-    """Under its own stack, or else under the usual one for fine-tuning."""
+def _launchable(job: Job, faults: list[str]) -> Job | None:
+    """Under its own stack, or else the usual one for fine-tuning. `faults` it had already."""
     if not any(job_faults(job)):
-        return job
+        return job if set(job.export_faults) <= set(faults) else None
     if job.cluster.chip.kind != "gpu":
         return None
     stack, own = job.stack, stack_of_year(job.stack.name, job.stack.year)
@@ -86,7 +86,7 @@ def _launchable(job: Job) -> Job | None:
     }
     usual = replace(find_stack(FINETUNING_STACK), chunks_loss=stack.chunks_loss, **flags)
     moved = replace(job, stack=usual)
-    return None if any(job_faults(moved)) else moved
+    return None if any(job_faults(moved)) or moved.export_faults else moved
 
 
 def _priced(

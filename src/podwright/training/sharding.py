@@ -19,7 +19,7 @@ def expert_tp(job: Job, layouts: Layouts) -> Ints:
     model stay whole, as their matmuls are small already; wider ones use the tp that ranks allow.
     """
     coarse = all(mixer.expert.width > job.model.decoder.width for mixer in job.experts)
-    coarse = coarse and not job.stack.plain_experts
+    coarse = {"wide": coarse, "never": False, "always": True}[job.stack.splits_experts]
     spare = np.gcd(layouts.tp, layouts.dp * layouts.cp * layouts.tp // layouts.ep)
     return np.where(coarse | (layouts.ep == 1), spare, 1)
 

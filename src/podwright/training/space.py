@@ -81,7 +81,7 @@ def enumerate_layouts(
             keep &= holds
         rows = _cells(grid, _narrowed(keep, _bounds(flag, job, grid, pins, placements)))
     if must_launch:
-        return rows
+        return _exportable(job, rows, cure)
     # Only now, or a limit on an early flag could leave no room for a later, pinned one.
     limits = (rule.holds for rule in _launch_rules(job, rows))
     return rows.take(_narrowed(np.ones(len(rows), bool), limits))
@@ -94,7 +94,18 @@ def launch_faults(job: Job, row: Layouts) -> list[str]:
 
 
 def _launch_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
-    return (rule for flag in FLAG_ORDER for rule in launchability(flag, job, rows))
+    yield from (rule for flag in FLAG_ORDER for rule in launchability(flag, job, rows))
+    yield from job.export.rules(job, rows) if job.export else ()
+
+
+def _exportable(job: Job, rows: Layouts, cure: str) -> Layouts:
+    keep = np.ones(len(rows), bool)
+    for holds, fault in job.export.rules(job, rows) if job.export else ():
+        if not (keep & holds).any():
+            broken = fault(rows.row(int(keep.argmax())))
+            raise NoLayoutError(f"The export of {job.stack} cannot express {broken}. {cure}")
+        keep &= holds
+    return rows if keep.all() else rows.take(keep)
 
 
 def _narrowed(keep: Flags, wishes: Iterable[Flags]) -> Flags:

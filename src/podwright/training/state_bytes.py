@@ -62,6 +62,14 @@ def holds_only_shards(job: Job, rows: Layouts) -> Flags:
     return np.equal(rows.zero, 3) | job.stack.always_fsdp
 
 
+def keeps_only_8_bit(job: Job, rows: Layouts) -> Flags:
+    """Of an 8-bit run's matrices. One replica shards its optimizer at no cost."""
+    sharded = (rows.zero > 0) | (rows.dp * rows.cp == 1)
+    adam = "adamw" in job.optimizer and not job.steps_on_host
+    narrows: Flags = (sharded & adam) | (not job.stack.narrows_in_sharded_adam)
+    return narrows & job.stack.gathers_8_bit
+
+
 def is_wrapped(job: Job, rows: Layouts) -> Flags:
     """FSDP gathers a copy even from a single shard. One replica in fp32 runs without it."""
     return job.stack.always_fsdp & ((rows.dp * rows.cp > 1) | (job.activation_bytes < MASTER_BYTES))
@@ -73,7 +81,7 @@ def _lasting_bytes(job: Job, rows: Layouts, weights: Weights) -> tuple[Floats, F
     stored = np.where(only_shards & job.stack.gathers_from_master, MASTER_BYTES, wide)
     master = (stored < MASTER_BYTES) * keeps_master(job, rows) * MASTER_BYTES
     # An 8-bit run keeps each matrix cast, and its transpose, beside the wide one or in its place.
-    cast_bytes = (2 - wide * job.stack.gathers_8_bit) * weights.on_rank(weights.narrow)
+    cast_bytes = (2 - wide * keeps_only_8_bit(job, rows)) * weights.on_rank(weights.narrow)
     weight_bytes = np.where(
         only_shards, weights.sharded * stored, weights.whole * stored + cast_bytes
     )

@@ -13,7 +13,7 @@ from podwright.training.breakdown import Breakdown, break_down
 from podwright.training.changes import NOTABLE_GAIN, Change, less_offload, memory_savers
 from podwright.training.job import Job, training_precisions
 from podwright.training.layout import Layout, Layouts
-from podwright.training.options import FINETUNING_STACK
+from podwright.training.options import FINETUNING_STACK, has_flash
 from podwright.training.pricing import Pricer, pricer_for
 from podwright.training.search import UNASKED_MARGIN
 from podwright.training.space import enumerate_layouts, launch_faults
@@ -29,6 +29,7 @@ FUSIONS: dict[str, Fusion] = {
     "fused_permute": "permute",
     "fused_route": "route",
     "fused_rotary": "rotary",
+    "fused_activation": "activation",
     "fused_accumulation": "accumulation",
 }
 SWITCHES = (
@@ -170,7 +171,8 @@ def _software(job: Job, layout: Layout) -> Iterator[Change]:
     for name in (*_OVERLAPS, *FUSIONS, "grouped_experts", "deduplicates_dispatch"):
         if _has(own, name) and not _has(stack, name):
             yield change({name: True}, switched(stack, name, True))
-    if stack.attention == "standard" and job.precision != "fp32":
+    flashes = has_flash(stack, job.cluster.chip) and job.precision != "fp32"
+    if stack.attention == "standard" and flashes:
         yield change({"attention": "flash"}, replace(stack, attention="flash"))
     if stack.gains_by_compiling and not own.fuses_blocks:
         # A stack that usually compiles takes the loss along.

@@ -1,4 +1,4 @@
-"""Settings that make a CPU rank's steps faster and steadier on Linux."""
+"""Settings that make a rank's steps faster and steadier on Linux."""
 
 import ctypes
 import os
@@ -7,6 +7,12 @@ from contextlib import suppress
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # glibc's malloc.h
 # An idle thread spins for milliseconds by default, on the core that its busy peer is waiting for.
 OPENMP_DEFAULTS = {"GOMP_SPINCOUNT": "10000"}
+
+
+def expand_segments() -> None:
+    """Before a GPU's first tensor. Freed blocks of any size can then serve any other."""
+    if "PYTORCH_ALLOC_CONF" not in os.environ:
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
 
 
 def keep_freed_memory() -> None:

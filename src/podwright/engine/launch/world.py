@@ -12,7 +12,7 @@ import torch.distributed as dist
 from podwright.base.errors import PodwrightError, RankError
 from podwright.engine.launch.machine import gpus, threads_each
 from podwright.engine.launch.stopping import Stop
-from podwright.engine.launch.tuning import keep_freed_memory, yield_on_waking
+from podwright.engine.launch.tuning import expand_segments, keep_freed_memory, yield_on_waking
 
 T = TypeVar("T")
 
@@ -67,6 +67,7 @@ def entered(
     torch.set_num_threads(threads_each(node_ranks))
     device = torch.device("cpu")
     if count := gpus():
+        expand_segments()
         device = torch.device("cuda", node_rank % count)  # Slurm may show a task only its own
         torch.cuda.set_device(device)
     else:

@@ -5,10 +5,19 @@ from collections.abc import Iterator
 from podwright.frameworks.write import shape as has
 from podwright.frameworks.write import zero
 from podwright.frameworks.write.launch import File, Launch, Need, Run, options
-from podwright.frameworks.write.megatron import DATA_NEEDS, SAVES_NOTHING, offload_faults
+from podwright.frameworks.write.megatron import (
+    DATA_NEEDS,
+    SAVES_NOTHING,
+    SCHEDULE,
+    SCHEDULE_NOTE,
+    offload_faults,
+)
 from podwright.frameworks.write.shape import features, lacking, mlp_feature, shape_of
 from podwright.model.spec import Attention
 from podwright.training.job import Job
+from podwright.training.layout import Layouts
+from podwright.training.rules import Rule
+from podwright.training.sharding import expert_tp
 
 VERSION = f"{zero.VERSION} and Megatron-DeepSpeed at commit 4efb479d"
 _FILE = "ds_config.json"
@@ -30,17 +39,18 @@ def job_faults(job: Job) -> Iterator[str]:
         yield "--offload parameters for experts, which rule out zero 3"
 
 
-def layout_faults(run: Run) -> Iterator[str]:
-    layout = run.layout
-    yield from zero.zero_faults(run)
-    if fault := model_fault(run.job):
-        if layout.tp * layout.pp * layout.ep > 1:
-            yield f"tp, pp or ep for {fault} (give --tp 1 --pp 1 --ep 1)"
-        return
-    if run.job.experts and zero.zero_stage(run) == 3:
-        yield "experts under zero 3 (give --zero 2)"
-    if run.expert_tp not in (1, layout.tp) or (layout.dp * layout.tp) % (layout.ep * run.expert_tp):
-        yield f"ep {layout.ep} with experts split over {run.expert_tp} of tp {layout.tp} ranks"
+def layout_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
+    yield from zero.zero_rules(job, rows)
+    if fault := model_fault(job):
+        whole = rows.tp * rows.pp * rows.ep == 1
+        yield Rule(whole, lambda r: f"tp, pp or ep for {fault} (give --tp 1 --pp 1 --ep 1)")
+    elif job.experts:
+        split = expert_tp(job, rows)
+        yield Rule(rows.zero < 3, lambda r: "experts under zero 3 (give --zero 2)")
+        yield Rule(
+            ((split == 1) | (split == rows.tp)) & (rows.dp * rows.tp % (rows.ep * split) == 0),
+            lambda r: f"ep {r.ep} with experts split over only some of tp {r.tp} ranks",
+        )
 
 
 def launch(run: Run) -> Launch:
@@ -51,7 +61,8 @@ def launch(run: Run) -> Launch:
             f"Megatron-DeepSpeed cannot build {fault}, so this is for a trainer of your own, "
             "which sets the model, the sequence length, the optimizer and the recomputation."
         )
-        return Launch(program="", file=File(name=_FILE, content=config), notes=(note,))
+        file = File(name=_FILE, content=config)
+        return Launch(program="", file=file, planned=_for_a_trainer(run), notes=(note,))
     full, piped = layout.recompute == "full", layout.pp > 1
     settings = {
         **_model(run),
@@ -76,6 +87,7 @@ def launch(run: Run) -> Launch:
         "no-query-key-layer-scaling": True,
         "tokenizer-type": "HFTokenizer",
         "split": "99,1,0",
+        **SCHEDULE,
         "deepspeed": True,
     }
     if job.offloads_activations:
@@ -94,8 +106,21 @@ def launch(run: Run) -> Launch:
         ),
         environment={"CUDA_DEVICE_MAX_CONNECTIONS": "1"},
         file=File(name=_FILE, content=config),
-        notes=(*_notes(job), SAVES_NOTHING),
+        notes=(*_notes(job), SCHEDULE_NOTE, SAVES_NOTHING),
     )
+
+
+def _for_a_trainer(run: Run) -> dict[str, object]:
+    """What its JSON has no key for."""
+    job = run.job
+    return {
+        "stack": str(job.stack),
+        "model": job.model.name,
+        "seq_len": job.seq_len,
+        "optimizer": job.optimizer,
+        "recompute": run.layout.recompute,
+        "attention": job.stack.attention,
+    }
 
 
 def model_fault(job: Job) -> str | None:
@@ -129,6 +154,7 @@ def _model(run: Run) -> dict[str, object]:
         "rotary-percent": rotary and rotary.share < 1 and rotary.share,
         "attention-dropout": attention.dropout,
         "hidden-dropout": shape.dropout,
+        "vocab-size": shape.vocabulary,
         "untie-embeddings-and-output-weights": not shape.tied,
     }
     if not experts:

@@ -1,14 +1,14 @@
 """Podwright's own `train` command."""
 
-from importlib.metadata import version
-
 from podwright.frameworks.write.launch import File, Launch, Need, Run, hub_id, options
 from podwright.model.buildable import transformers_config
 from podwright.model.inputs import fixed_length, inputs_kept
 from podwright.model.toml_spec import preset_names, read_preset
 from podwright.training.job import Job
+from podwright.training.layout import Layouts
+from podwright.training.rules import Rule
 
-VERSION = f"Podwright {version('podwright')}"
+VERSION = "Podwright {release}"
 
 
 def job_faults(job: Job) -> list[str]:
@@ -16,7 +16,7 @@ def job_faults(job: Job) -> list[str]:
     return []
 
 
-def layout_faults(run: Run) -> list[str]:
+def layout_rules(job: Job, rows: Layouts) -> list[Rule]:
     return []
 
 

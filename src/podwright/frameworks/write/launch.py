@@ -3,18 +3,22 @@
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from podwright.base.files import packaged_toml
 from podwright.model.spec import ModelSpec
 from podwright.training.job import Job
-from podwright.training.layout import Layout
+from podwright.training.layout import Layout, Layouts, encode
 
 # The one preset that was read from a quantized copy does not stand for that copy.
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(?<!-FP8)", re.ASCII)
 
 DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
+# Freed blocks of any size can then serve any other, as the price of memory assumes.
+EXPANDABLE_SEGMENTS = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 
 
 class Need(NamedTuple):
@@ -31,6 +35,11 @@ class Run:
     layout: Layout
     expert_tp: int  # over how many ranks each routed expert is split
     steps: int | None  # where the plan has a number of tokens
+
+    @property
+    def row(self) -> Layouts:
+        names = (each.name for each in fields(Layouts))
+        return Layouts(**{n: np.array([encode(n, getattr(self.layout, n, 0))]) for n in names})
 
     @property
     def micro_batches(self) -> int:
@@ -75,6 +84,7 @@ class Launch:
     needs: tuple[Need, ...] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
     file: File | None = None
+    planned: Mapping[str, object] = field(default_factory=dict)  # for a program of the user's
     notes: tuple[str, ...] = ()
 
 

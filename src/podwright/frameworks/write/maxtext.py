@@ -5,6 +5,8 @@ import math
 import shlex
 from collections.abc import Iterator
 
+import numpy as np
+
 from podwright.frameworks.write.launch import DTYPES, Launch, Need, Run
 from podwright.frameworks.write.maxtext_model import (
     block_of,
@@ -12,10 +14,11 @@ from podwright.frameworks.write.maxtext_model import (
     model_notes,
     model_settings,
 )
-from podwright.frameworks.write.shape import shape_of
 from podwright.model.adapters import Lora
 from podwright.model.operations import Projection
 from podwright.training.job import Job
+from podwright.training.layout import Layouts
+from podwright.training.rules import Rule
 
 VERSION = "MaxText at commit e591f30c (0.2.4)"
 _NARROW = {"int8": "int8", "fp8": "fp8_e4m3"}  # its plain fp8 rules out accumulating gradients
@@ -41,6 +44,18 @@ _HIDES_DP = (
     "--xla_tpu_data_parallel_opt_different_sized_ops=true",
 )
 _EXPOSES_TP = "--xla_jf_spmd_threshold_for_windowed_einsum_mib=1000000"
+# From its benchmarks, which are what was measured. They cover these chips.
+_TUNED_TPUS = ("tpu-v5e", "tpu-v5p", "tpu-v6e")
+_VMEM_KIB = {"dense": 98_304, "experts": 81_920, "tpu-v7": 65_536}
+_BLOCKS = ("q", "kv", "kv_compute", "q_dkv", "kv_dkv", "kv_dkv_compute", "q_dq", "kv_dq")
+_OWN_BLOCK = 512
+# JAX takes 75% of a GPU unless it is told more. The flags are those of its configs/gpu scripts.
+_GPU_ENVIRONMENT = {
+    "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.95",
+    "XLA_FLAGS": "--xla_gpu_enable_latency_hiding_scheduler=true "
+    "--xla_gpu_enable_highest_priority_async_stream=true --xla_gpu_enable_triton_gemm=false "
+    "--xla_gpu_enable_while_loop_double_buffering=true",
+}
 
 
 def job_faults(job: Job) -> Iterator[str]:
@@ -49,16 +64,33 @@ def job_faults(job: Job) -> Iterator[str]:
         yield "--lora on a model unlike Llama or a dense Qwen"
 
 
-def layout_faults(run: Run) -> Iterator[str]:
-    job, layout = run.job, run.layout
-    if layout.zero == 1 and run.shards < run.replicas:
-        yield f"zero 1 over only {run.shards} replicas (give --fsdp-group {run.replicas})"
-    if layout.pp > 1 and _piped_layers(job) < layout.pp * layout.vpp:
-        yield f"{layout.pp * layout.vpp} stages for its {_piped_layers(job)} pipelined layers"
-    if not (_per_device_batch(run) * job.seq_len).is_integer():
-        yield f"a pass whose tokens {job.cluster.chips} chips cannot share evenly (change --tp)"
-    elif job.stack.chunks_loss and _loss_tiles(run) == 1:
-        yield "--loss chunked where a chip's tokens make no whole chunks"
+def layout_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
+    yield Rule(
+        (rows.zero != 1) | (rows.fsdp_group == rows.dp * rows.cp),
+        lambda r: f"zero 1 over only {r.fsdp_group} replicas (give --fsdp-group {r.dp * r.cp})",
+    )
+    yield Rule(
+        (rows.zero == 3) | (rows.cp * rows.ep == 1),
+        lambda r: "cp or ep without zero 3, as it always shards the weights over those",
+    )
+    # It would run dense layers, and any left over, outside the pipeline and on every stage.
+    layers = _piped_layers(job)
+    yield Rule(
+        (rows.pp == 1) | ((layers % (rows.pp * rows.vpp) == 0) & (block_of(job) != "deepseek")),
+        lambda r: f"{r.pp * r.vpp} stages for the layers of {job.model.name}",
+    )
+    tokens = np.where(rows.pp > 1, job.batch, rows.micro_batch * rows.dp) * job.seq_len
+    yield Rule(
+        tokens % job.cluster.chips == 0,
+        lambda r: (
+            f"a pass whose tokens {job.cluster.chips} chips cannot share evenly (change --tp)"
+        ),
+    )
+    if job.stack.chunks_loss:
+        yield Rule(
+            np.gcd(tokens // job.cluster.chips, job.stack.loss_chunks or 8) > 1,
+            lambda r: "--loss chunked where a chip's tokens make no whole chunks",
+        )
 
 
 def launch(run: Run) -> Launch:
@@ -86,7 +118,9 @@ def launch(run: Run) -> Launch:
         "dataset_type": "hf",
         "tokenizer_type": "huggingface",
     }
-    if not on_tpu:
+    if on_tpu:
+        settings |= _attention_blocks(run)
+    else:
         settings["packing"] = False  # cuDNN's attention would need the most texts in a sequence
     if job.is_8_bit:
         settings |= {"use_qwix_quantization": True, "quantization": _NARROW[job.precision]}
@@ -100,7 +134,6 @@ def launch(run: Run) -> Launch:
     if job.lora:
         settings |= _lora(job.lora)
         needs["load_parameters_path"] = Need("MODEL", "a MaxText checkpoint of the weights")
-    xla = [*_HIDES_DP * job.overlaps("dp"), *[_EXPOSES_TP] * (not job.overlaps("tp"))]
     return Launch(
         program="python3 -m maxtext.trainers.pre_train.train",
         arguments=(
@@ -109,9 +142,26 @@ def launch(run: Run) -> Launch:
         ),
         torchrun=False,
         needs=tuple(needs.values()),
-        environment={"LIBTPU_INIT_ARGS": " ".join(xla)} if on_tpu else {},
+        environment=_tpu_environment(job) if on_tpu else _GPU_ENVIRONMENT,
         notes=(*model_notes(job), *_notes(run)),
     )
+
+
+def _tpu_environment(job: Job) -> dict[str, str]:
+    flags = [*_HIDES_DP * job.overlaps("dp"), *[_EXPOSES_TP] * (not job.overlaps("tp"))]
+    chip, kind = job.cluster.chip.architecture, "experts" if job.experts else "dense"
+    if limit_kib := _VMEM_KIB.get(kind if chip in _TUNED_TPUS else chip):
+        flags.append(f"--xla_tpu_scoped_vmem_limit_kib={limit_kib}")
+    return {"LIBTPU_INIT_ARGS": " ".join(flags)}
+
+
+def _attention_blocks(run: Run) -> dict[str, object]:
+    """As large as divides a rank's tokens, up to what the chip's VMEM is known to hold."""
+    most = 2048 if run.job.cluster.chip.architecture in _TUNED_TPUS else 1024
+    block = math.gcd(run.job.seq_len // run.layout.cp, most)
+    if run.job.stack.attention != "flash" or block <= _OWN_BLOCK:
+        return {}
+    return {f"sa_block_{name}": block for name in _BLOCKS} | {"sa_use_fused_bwd_kernel": True}
 
 
 def _yaml(value: object) -> str:
@@ -147,9 +197,8 @@ def _mesh(run: Run) -> dict[str, object]:
 
 
 def _piped_layers(job: Job) -> int:
-    """In its own count: Gemma 2's layers come in pairs, and DeepSeek's dense ones stay outside."""
-    shape, block = shape_of(job.model), block_of(job)
-    return sum(shape.routed) if block == "deepseek" else shape.layers // (1 + (block == "gemma2"))
+    """In its own count: Gemma 2's layers come in pairs."""
+    return job.depth // (1 + (block_of(job) == "gemma2"))
 
 
 def _pipeline(run: Run) -> dict[str, object]:
@@ -186,16 +235,9 @@ def _lora(lora: Lora) -> dict[str, object]:
 
 
 def _notes(run: Run) -> Iterator[str]:
-    job, layout, cluster = run.job, run.layout, run.job.cluster
-    stages = layout.pp * layout.vpp
+    layout, cluster = run.layout, run.job.cluster
     if cluster.chips > cluster.chips_per_node:
         gpus = ", with JAX_COORDINATOR_IP, JAX_COORDINATOR_PORT, NNODES and NODE_RANK set"
         yield f"Run this on every host{gpus * (cluster.chip.kind != 'tpu')}."
     if cluster.is_torus and max(layout.tp, layout.cp, layout.ep, layout.pp) > 1:
         yield "JAX lays the mesh on the torus itself, which may differ from the plan's axis order."
-    if job.experts and run.expert_tp != layout.tp:
-        yield f"MaxText splits each expert over all {layout.tp} tp ranks; the plan does not."
-    if layout.zero < 3 and layout.cp * layout.ep > 1:
-        yield "MaxText always shards the weights over cp and ep, as zero 3 does."
-    if layout.pp > 1 and (block_of(job) == "deepseek" or _piped_layers(job) % stages):
-        yield "MaxText runs dense layers before experts, and any left over, outside the pipeline."

@@ -88,6 +88,8 @@ def model_settings(job: Job) -> dict[str, object]:
         settings["sliding_window_size"] = shape.window
     if block.startswith("gemma"):
         settings |= {"use_post_attn_norm": True, "use_post_ffw_norm": True}
+        caps = {"attn_logit_softcapping": "attn", "final_logit_softcapping": "final"}
+        settings |= {f"{caps[k]}_logits_soft_cap": cap for k, cap in job.model.scalars if k in caps}
     if block == "gpt3":
         settings["fused_qkv"] = True
     if block == "gpt_oss":
@@ -106,6 +108,10 @@ def model_settings(job: Job) -> dict[str, object]:
         if experts.shared:
             settings["shared_experts"] = experts.shared.width // experts.expert.width
             settings["first_num_dense_layers"] = shape.leading_dense_layers
+        if job.model.scalars:
+            groups, top_groups, scale = has.router_of(job.model)
+            settings |= {"n_routing_groups": groups or -1, "topk_routing_group": top_groups or -1}
+            settings["routed_scaling_factor"] = scale or 1.0
     return settings
 
 
@@ -116,10 +122,7 @@ def model_notes(job: Job) -> Iterator[str]:
         UNSCALED_LENGTH: 8192
     }:
         yield has.scaling_note(shape, "MaxText")
-    if block_of(job) == "gemma2":
-        yield "A plan does not hold soft caps on logits. These are those of MaxText's gemma2-9b."
-    if job.model.family in has.SIGMOID_ROUTERS:
-        yield "A plan does not hold the router's scale. This has that of MaxText's deepseek3-671b."
+    yield from has.router_note(job.model)
 
 
 def _named(job: Job, shape: Shape, block: str) -> dict[str, object]:
@@ -128,8 +131,12 @@ def _named(job: Job, shape: Shape, block: str) -> dict[str, object]:
         "deepseek3-671b" if block == "deepseek" and job.model.family in has.SIGMOID_ROUTERS else ""
     )
     name = {"gemma2": "gemma2-9b", "gemma3": "gemma3-12b"}.get(block, name)
-    if block == "gemma3" and shape.width == 5376:
-        name = "gemma3-27b"
+    # The 27B models scale their queries by the width of a head's share, not by that of a head.
+    if (
+        dict(job.model.scalars).get("query_pre_attn_scalar", 0) * shape.attention.heads
+        == shape.width
+    ):
+        name = f"{block}-27b"
     return {"model_name": name, "override_model_config": True} if name else {}
 
 

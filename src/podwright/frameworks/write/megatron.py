@@ -2,12 +2,23 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from podwright.frameworks.write import bridge
 from podwright.frameworks.write.launch import Launch, Need, Run, options
-from podwright.frameworks.write.megatron_model import model_faults, model_notes, model_settings
-from podwright.frameworks.write.shape import shape_of
-from podwright.model.spec import LatentAttention
+from podwright.frameworks.write.megatron_model import (
+    model_faults,
+    model_notes,
+    model_settings,
+    takes_scaling,
+)
+from podwright.model.spec import LatentAttention, Mlp
 from podwright.training.job import Job
+from podwright.training.layout import Layouts
+from podwright.training.rules import Rule
+from podwright.training.sharding import expert_tp
 from podwright.training.stages import layers_per_stage
+from podwright.training.state_bytes import keeps_only_8_bit
 
 VERSION = "Megatron-LM at commit d98e8a64 (Megatron Core 0.20), with Transformer Engine"
 DATA_NEEDS = (
@@ -15,12 +26,34 @@ DATA_NEEDS = (
     Need("TOKENIZER", "the folder or hub id of its tokenizer"),
 )
 SAVES_NOTHING = "It saves no checkpoint unless you add --save FOLDER --save-interval STEPS."
+# Its own defaults are no warm-up and a beta2 of 0.999, with which large models diverge.
+SCHEDULE = {
+    "lr-decay-style": "cosine",
+    "lr-warmup-fraction": 0.01,
+    "adam-beta2": 0.95,
+    "weight-decay": 0.1,
+}
+SCHEDULE_NOTE = (
+    "The rate warms up over 1% of the steps and then follows a cosine, with a beta2 of 0.95 and a "
+    "weight decay of 0.1. A plan does not hold those: change them to suit your run."
+)
 _OPTIMIZERS = {"adamw": "adam", "adamw-bf16": "adam", "muon": "muon", "sgd": "sgd"}
 
 
 def job_faults(job: Job) -> Iterator[str]:
-    yield from model_faults(job)
+    yield from () if bridge.builds(job) else model_faults(job)
     yield from offload_faults(job)
+    if job.lora and job.stack.launch.lora:
+        yield "--lora"
+
+
+def drops_scaling(job: Job) -> bool:
+    return not (_is_bridged(job) or takes_scaling(job))
+
+
+def _is_bridged(job: Job) -> bool:
+    """Megatron-Bridge builds from a config.json what pretrain_gpt.py has no flags for."""
+    return bridge.builds(job) and (any(model_faults(job)) or not takes_scaling(job))
 
 
 def offload_faults(job: Job) -> Iterator[str]:
@@ -29,22 +62,30 @@ def offload_faults(job: Job) -> Iterator[str]:
         yield f"--offload optimizer with --optimizer {job.optimizer}"
 
 
-def layout_faults(run: Run) -> Iterator[str]:
-    job, layout = run.job, run.layout
-    if _is_precision_aware(job) and run.shards == 1 < run.replicas:
-        yield "an offloaded or 16-bit optimizer without ZeRO (give --zero 1)"
-    expert_copies = run.replicas * layout.tp // (layout.ep * run.expert_tp)
-    if job.experts and expert_copies % _instances(run):
-        yield (
-            f"experts with state sharded over only {run.shards} ranks "
-            f"(give --fsdp-group {run.replicas})"
+def layout_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
+    replicas = rows.dp * rows.cp
+    shards = np.where(rows.zero > 0, rows.fsdp_group, 1)
+    if _is_precision_aware(job):
+        yield Rule(
+            (shards > 1) | (replicas == 1),
+            lambda r: "an offloaded or 16-bit optimizer without ZeRO (give --zero 1)",
         )
+    if job.experts:
+        copies = replicas * rows.tp // (rows.ep * expert_tp(job, rows))
+        yield Rule(
+            (rows.zero == 0) | (copies % (replicas // shards) == 0),
+            lambda r: (
+                f"experts with state sharded over only {r.fsdp_group} ranks "
+                f"(give --fsdp-group {r.dp * r.cp})"
+            ),
+        )
+    if _is_bridged(job):
+        yield from bridge.layout_rules(job, rows)
 
 
 def launch(run: Run) -> Launch:
     job, layout = run.job, run.layout
     settings = {
-        **model_settings(job, layout.tp),
         "seq-length": job.seq_len,
         "global-batch-size": job.batch,
         "micro-batch-size": layout.micro_batch,
@@ -52,27 +93,46 @@ def launch(run: Run) -> Launch:
         **_state(run),
         **_recomputation(run),
         **_kernels(run),
-        "no-create-attention-mask-in-dataloader": job.stack.attention == "flash",
-        "tokenizer-type": "HuggingFaceTokenizer",
         "split": "99,1,0",
         "eval-interval": 1000,
         "eval-iters": 10,
+        **SCHEDULE,
     }
-    yours = ('--data-path "$DATA"', '--tokenizer-model "$TOKENIZER"', '--lr "$LR"')
+    yours = ('--data-path "$DATA"', '--lr "$LR"', '--train-iters "$STEPS"')
     # One queue keeps an exchange ahead of the matmul that hides it. FSDP needs several.
     connections = "32" if layout.zero > 1 or _overlaps_ep(run) else "1"
+    environment = {"CUDA_DEVICE_MAX_CONNECTIONS": connections}
+    notes = (*_notes(run), SCHEDULE_NOTE, SAVES_NOTHING)
+    if _is_bridged(job):
+        return bridge.launch(
+            job,
+            Launch(
+                program="",
+                arguments=(*options(settings), *yours),
+                needs=(DATA_NEEDS[0], *run.schedule_needs),
+                environment=environment,
+                notes=notes,
+            ),
+        )
+    own = {
+        "no-create-attention-mask-in-dataloader": job.stack.attention == "flash",
+        "tokenizer-type": "HuggingFaceTokenizer",
+    }
     return Launch(
         program='"$MEGATRON/pretrain_gpt.py"',
-        arguments=(*options(settings), *yours, '--train-iters "$STEPS"'),
+        arguments=(
+            *options(model_settings(job, layout.tp) | settings | own),
+            *('--tokenizer-model "$TOKENIZER"', *yours),
+        ),
         needs=(Need("MEGATRON", "the checkout of Megatron-LM"), *DATA_NEEDS, *run.schedule_needs),
-        environment={"CUDA_DEVICE_MAX_CONNECTIONS": connections},
-        notes=(*model_notes(job), *_notes(run), SAVES_NOTHING),
+        environment=environment,
+        notes=(*model_notes(job), *notes),
     )
 
 
 def _degrees(run: Run) -> dict[str, object]:
     job, layout = run.job, run.layout
-    shape = shape_of(job.model)
+    windows = [getattr(each, "window", None) or job.seq_len for each in job.attentions]
     settings: dict[str, object] = {
         "tensor-model-parallel-size": layout.tp,
         "sequence-parallel": layout.sequence_parallel and layout.tp > 1,
@@ -80,7 +140,7 @@ def _degrees(run: Run) -> dict[str, object]:
         "context-parallel-size": layout.cp,
         "pipeline-model-parallel-size": layout.pp,
     }
-    if layout.cp > 1 and shape.window and shape.window < job.seq_len:
+    if layout.cp > 1 and min(windows, default=job.seq_len) < job.seq_len:
         settings["cp-comm-type"] = (
             "a2a" if _has_sinks(job) else "all_gather"
         )  # the ring has neither
@@ -106,7 +166,7 @@ def _degrees(run: Run) -> dict[str, object]:
 def _state(run: Run) -> dict[str, object]:
     job, layout = run.job, run.layout
     offloads, fsdp = "optimizer" in job.offload, layout.zero > 1
-    distributed = layout.zero > 0 or _is_precision_aware(job)
+    distributed = layout.zero > 0 or _is_precision_aware(job) or _gathers_8_bit(run)
     return {
         "bf16": job.wide_precision == "bf16",
         "fp16": job.wide_precision == "fp16",
@@ -145,7 +205,7 @@ def _recomputation(run: Run) -> dict[str, object]:
     modules = {
         "layernorm": True,
         "moe_act": bool(job.experts) and job.stack.grouped_experts,
-        "mla_up_proj": isinstance(job.attentions[0], LatentAttention),
+        "mla_up_proj": any(isinstance(each, LatentAttention) for each in job.attentions),
     }
     chosen = ["core_attn"] if job.stack.attention == "standard" else filter(modules.get, modules)
     return {"recompute-granularity": "selective", "recompute-modules": list(chosen)}
@@ -153,12 +213,14 @@ def _recomputation(run: Run) -> dict[str, object]:
 
 def _kernels(run: Run) -> dict[str, object]:
     job, stack = run.job, run.job.stack
-    shape, routed = shape_of(job.model), bool(job.experts)
-    fuses_activation = stack.fuses("activation") and shape.mlp.activation != "relu2"
+    routed, rotates = bool(job.experts), any(each.rotary for each in job.attentions)
+    mlps = [each for each in job.model.mixers if isinstance(each, Mlp)]
+    mlps += [each.expert for each in job.experts]
+    unfusable = any(each.activation == "relu2" or (each.gated and each.bias) for each in mlps)
     return {
         "attention-backend": stack.attention == "standard" and "unfused",
-        "no-rope-fusion": bool(shape.rotary) and not stack.fuses("rotary"),
-        "no-bias-gelu-fusion": not fuses_activation or (shape.mlp.gated and shape.mlp.bias),
+        "no-rope-fusion": rotates and not stack.fuses("rotary"),
+        "no-bias-gelu-fusion": unfusable or not stack.fuses("activation"),
         "no-gradient-accumulation-fusion": not stack.fuses("accumulation"),
         "cross-entropy-loss-fusion": stack.fuses("loss"),
         "moe-grouped-gemm": routed and stack.grouped_experts,
@@ -168,16 +230,8 @@ def _kernels(run: Run) -> dict[str, object]:
 
 
 def _notes(run: Run) -> Iterator[str]:
-    job, layout = run.job, run.layout
     if _deduplicates(run):
         yield "The flex dispatcher needs DeepEP. Or else add --moe-token-dispatcher-type alltoall."
-    if job.overlaps("ep") and layout.ep > 1 and not _overlaps_ep(run):
-        yield (
-            "Megatron-LM hides the experts' exchange only in 16 bits, without full recomputation, "
-            "and in a pipeline only with vpp above 1. This launch does not, and so is slower."
-        )
-    if job.is_8_bit and job.stack.gathers_8_bit and not _gathers_8_bit(run):
-        yield "The weights stay in 16 bits too, as fp8 alone needs AdamW sharded on the chips."
 
 
 def _instances(run: Run) -> int:
@@ -190,13 +244,11 @@ def _is_precision_aware(job: Job) -> bool:
 
 
 def _has_sinks(job: Job) -> bool:
-    return getattr(job.attentions[0], "sinks", False)
+    return any(getattr(each, "sinks", False) for each in job.attentions)
 
 
 def _gathers_8_bit(run: Run) -> bool:
-    job = run.job
-    sharded_adam = run.layout.zero > 0 and "adamw" in job.optimizer and not job.steps_on_host
-    return job.is_8_bit and job.stack.gathers_8_bit and sharded_adam
+    return run.job.is_8_bit and bool(keeps_only_8_bit(run.job, run.row)[0])
 
 
 def _deduplicates(run: Run) -> bool:
@@ -207,5 +259,5 @@ def _deduplicates(run: Run) -> bool:
 
 def _overlaps_ep(run: Run) -> bool:
     job, layout = run.job, run.layout
-    allowed = layout.recompute != "full" and (layout.pp == 1 or layout.vpp > 1)
+    allowed = layout.recompute != "full" and layout.vpp > 1
     return job.overlaps("ep") and layout.ep > 1 and allowed and job.activation_bytes == 2

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from podwright.frameworks.write import shape as has
 from podwright.frameworks.write.shape import Shape, features, lacking, mlp_feature, shape_of
 from podwright.model.assemble import UNSCALED_LENGTH
-from podwright.model.spec import Attention, Experts, LatentAttention
+from podwright.model.spec import Attention, Experts, LatentAttention, ModelSpec
 from podwright.training.job import Job
 from podwright.training.sharding import VOCABULARY_MULTIPLE
 
@@ -53,14 +53,15 @@ def model_settings(job: Job, tp: int) -> dict[str, object]:
         "max-position-embeddings": max(shape.learned_positions, job.seq_len),
         "attention-dropout": shape.attention.dropout,
         "hidden-dropout": shape.dropout,
-        **(_experts(shape, shape.experts, job.model.family) if shape.experts else {}),
+        **(_experts(shape, shape.experts, job.model) if shape.experts else {}),
         "vocab-size": shape.vocabulary,
         "padded-vocab-size": -(-shape.vocabulary // multiple) * multiple,
         "untie-embeddings-and-output-weights": not shape.tied,
     }
 
 
-def model_notes(job: Job) -> Iterator[str]:
+def takes_scaling(job: Job) -> bool:
+    """Whether its flags can say all of the model's rotary scaling."""
     shape = shape_of(job.model)
     scaling = shape.scaling
     if isinstance(shape.attention, LatentAttention):
@@ -69,13 +70,13 @@ def model_notes(job: Job) -> Iterator[str]:
     else:
         # pretrain_gpt.py parses --rope-scaling-factor, but builds its model with 8.
         whole = scaling["kind"] in ("linear", "yarn") or scaling == _LLAMA3 | {"factor": 8}
-    if scaling["kind"] and not whole:
-        yield has.scaling_note(shape, "Megatron-LM")
-    if job.model.family in has.SIGMOID_ROUTERS:
-        yield (
-            "A plan does not hold the router's groups and scale. Take --moe-router-num-groups, "
-            "--moe-router-group-topk and --moe-router-topk-scaling-factor from the model's config."
-        )
+    return whole or not scaling["kind"]
+
+
+def model_notes(job: Job) -> Iterator[str]:
+    if not takes_scaling(job):
+        yield has.scaling_note(shape_of(job.model), "Megatron-LM")
+    yield from has.router_note(job.model)
 
 
 def _attention(shape: Shape, seq_len: int) -> dict[str, object]:
@@ -137,8 +138,8 @@ def _positions(shape: Shape) -> dict[str, object]:
     return settings | {"rotary-seq-len-interpolation-factor": kind == "linear" and round(factor)}
 
 
-def _experts(shape: Shape, experts: Experts, family: str) -> dict[str, object]:
-    sigmoid = family in has.SIGMOID_ROUTERS
+def _experts(shape: Shape, experts: Experts, model: ModelSpec) -> dict[str, object]:
+    sigmoid, (groups, top_groups, scale) = model.family in has.SIGMOID_ROUTERS, has.router_of(model)
     # A softmax after the choice gives weights that add up to 1. With one expert it has no gradient.
     before = not sigmoid and (not experts.renormalizes or experts.top_k == 1)
     return {
@@ -151,6 +152,9 @@ def _experts(shape: Shape, experts: Experts, family: str) -> dict[str, object]:
         "moe-router-score-function": sigmoid and "sigmoid",
         "moe-router-enable-expert-bias": sigmoid,
         "moe-router-pre-softmax": before,
+        "moe-router-num-groups": groups,
+        "moe-router-group-topk": top_groups,
+        "moe-router-topk-scaling-factor": scale,
         "moe-router-dtype": "fp32",
         "moe-router-load-balancing-type": "aux_loss" if experts.balance_coefficient else "none",
         "moe-aux-loss-coeff": experts.balance_coefficient or None,

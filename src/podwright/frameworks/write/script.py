@@ -1,6 +1,7 @@
 """A `Launch` as text: a shell script, a Slurm batch script, or its one file with a header."""
 
 import json
+import math
 import re
 import shlex
 import textwrap
@@ -12,6 +13,7 @@ from podwright.frameworks.write.launch import File, Launch
 from podwright.hardware.cluster import Cluster
 
 _COLUMNS = 100
+_CPUS_A_GPU = 8  # for a rank, its data loader and its collectives
 _END_OF_FILE = "PODWRIGHT_FILE"  # no line of a file is this, as none holds users' raw text
 _MASTER = '"$MASTER_ADDR:${MASTER_PORT:-29500}"'
 
@@ -30,9 +32,13 @@ class Written(NamedTuple):
     notes: tuple[str, ...]
 
 
-def shell_script(launch: Launch, heading: Heading, cluster: Cluster, *, slurm: bool) -> str:
+def shell_script(
+    launch: Launch, heading: Heading, cluster: Cluster, *, slurm: bool, offloaded_gib: float = 0
+) -> str:
+    # A host that loads a chip's whole memory, beside what is offloaded to it.
+    host_gib = offloaded_gib + cluster.chips * (cluster.chip.memory_gib or 0)
     parts = [
-        ["#!/usr/bin/env bash", *(_directives(heading.model, cluster) if slurm else ())],
+        ["#!/usr/bin/env bash", *(_directives(heading.model, cluster, host_gib) if slurm else ())],
         _comments([*heading.lines, "Further arguments of this script go to the program."]),
         ["set -euo pipefail"],
         list(_checks(launch, cluster, slurm=slurm)),
@@ -58,6 +64,8 @@ def file_alone(launch: Launch, file: File, heading: Heading, cluster: Cluster) -
         about: dict[str, object] = {"about": heading.lines}
         if launch.program:
             about |= {"save_as": file.name, "set": needs, "run": command}
+        else:
+            about["planned"] = dict(launch.planned)
         return _json(file.content | {"podwright": about})
     lines = [
         *("# Written by podwright export.", "#"),  # Python reads an encoding from these two lines
@@ -83,7 +91,7 @@ def _nodes(cluster: Cluster) -> int:
     return -(-cluster.chips // cluster.chips_per_node)
 
 
-def _directives(model: str, cluster: Cluster) -> Iterator[str]:
+def _directives(model: str, cluster: Cluster, host_gib: float) -> Iterator[str]:
     # sbatch has quoting rules of its own, so the name keeps only what needs none.
     name = re.sub(r"[^A-Za-z0-9.]+", "-", model).strip("-.")[:64] or "podwright"
     yield f"#SBATCH --job-name={name}"
@@ -92,6 +100,11 @@ def _directives(model: str, cluster: Cluster) -> Iterator[str]:
     yield f"#SBATCH --gpus-per-node={cluster.chips // _nodes(cluster)}"
     if cluster.chips >= cluster.chips_per_node:
         yield from ("#SBATCH --exclusive", "#SBATCH --mem=0")
+    else:  # or the job would get one core, and that core's memory
+        yield f"#SBATCH --cpus-per-task={_CPUS_A_GPU * cluster.chips}"
+        yield f"#SBATCH --mem={math.ceil(host_gib)}G"
+    if (segment := cluster.fast_domain // cluster.chips_per_node) > 1:
+        yield f"#SBATCH --segment={segment}"  # the nodes that must share one NVLink rack
 
 
 def _checks(launch: Launch, cluster: Cluster, *, slurm: bool) -> Iterator[str]:

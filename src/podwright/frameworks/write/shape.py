@@ -55,6 +55,25 @@ _FIELDS = {
     "Experts.router_bias": ROUTER_BIAS,
     "Branch.post_norm": POST_NORMS,
     "Block.parallel": "parallel blocks",
+    **dict.fromkeys(("Block.idle", "Branch.gate"), "layers that attend to images"),
+    **dict.fromkeys(("LatentAttention.top_keys", "LatentAttention.indexer"), "sparse attention"),
+    **dict.fromkeys(
+        ("Experts.router_norm", "Experts.path_norm", "Experts.expert_scales"),
+        "norms and scales around its experts",
+    ),
+    "Attention.chunk": "attention within chunks",
+    "Attention.qk_norm_per_head": "query-key norms across heads",
+    "Attention.value_norm": "a norm on the values",
+    "Attention.values_from_keys": "values that are the keys",
+    "Attention.borrows_kv": "layers that share keys and values",
+    "Attention.output_gate": "a gate on attention's output",
+    "LatentAttention.bias": "biases in latent attention",
+    "Embedding.norm": "a norm after the embedding",
+    "Embedding.layer_inputs": "an embedding for each layer",
+    **dict.fromkeys(("Embedding.table_width", "Head.table_width"), "a narrower embedding"),
+    "Branch.sum_norm": "norms after the residual sum",
+    "Head.bias": "a bias in the head",
+    "Norm.weight": "norms without weights",
 }
 
 
@@ -156,7 +175,9 @@ def _details(job: Job) -> Iterator[str]:
     for part in (tower.embedding, *blocks, tower.head):
         yield from _stated(part)
     if tower.head.vocabulary != shape.vocabulary:
-        yield "a classifier head"
+        yield "a head of another size than the embedding"
+    if any(name.endswith("_multiplier") for name, _ in model.scalars):
+        yield "multipliers on its embedding, attention and residuals"
     if any(each.pre_norm != shape.norm for block in blocks for each in block.branches):
         yield "norms that differ by place" * (not any(block.parallel for block in blocks))
     if shape.norm.kind == "layer":
@@ -187,7 +208,7 @@ def _stated(part: Any) -> Iterator[str]:
     for field in fields(part):
         value, key = getattr(part, field.name), f"{type(part).__name__}.{field.name}"
         if field.default is not MISSING and value != field.default:
-            yield _FIELDS.get(key, key.lower())
+            yield _FIELDS.get(key, f"a setting of its own for {field.name.replace('_', ' ')}")
         for each in value if isinstance(value, tuple) else (value,):
             if is_dataclass(each):
                 yield from _stated(each)
@@ -198,3 +219,16 @@ def scaling_note(shape: Shape, framework: str) -> str:
         f"{framework} cannot be given all of the model's {shape.scaling['kind']} rotary scaling. "
         "That changes no weight and no time, but mind it before you load a checkpoint."
     )
+
+
+def router_of(model: ModelSpec) -> tuple[int | None, int | None, float | None]:
+    """The groups of experts, how many of those a token may use, and the scale of its weights."""
+    scalars = dict(model.scalars)
+    groups, scale = int(scalars.get("n_group", 1)), scalars.get("routed_scaling_factor", 1)
+    used, other_scale = int(scalars.get("topk_group", groups)), None if scale == 1 else scale
+    return (groups, used, other_scale) if groups > 1 else (None, None, other_scale)
+
+
+def router_note(model: ModelSpec) -> Iterator[str]:
+    if model.family in SIGMOID_ROUTERS and not model.scalars:
+        yield "This saved plan lacks the router's groups and scale. Plan again to have them."

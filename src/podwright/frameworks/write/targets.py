@@ -1,10 +1,8 @@
 """The frameworks that a training plan can be written for, and why one cannot take a plan."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Protocol
-
-import numpy as np
 
 from podwright.frameworks.write import (
     deepspeed,
@@ -17,9 +15,10 @@ from podwright.frameworks.write import (
 from podwright.frameworks.write.launch import Launch, Run
 from podwright.profile.stack import Stack, find_stack, stack_of_year
 from podwright.training import launch_rules
-from podwright.training.job import Job
-from podwright.training.layout import Layout, Layouts, encode
-from podwright.training.options import Options, as_run_on, with_overrides
+from podwright.training.job import ExportLimits, Job
+from podwright.training.layout import Layouts
+from podwright.training.options import Options, as_run_on, has_flash, with_overrides
+from podwright.training.rules import Rule
 from podwright.training.space import launch_faults
 
 
@@ -29,7 +28,7 @@ class Writer(Protocol):
     VERSION: str
 
     def job_faults(self, job: Job) -> Iterable[str]: ...
-    def layout_faults(self, run: Run) -> Iterable[str]: ...
+    def layout_rules(self, job: Job, rows: Layouts) -> Iterable[Rule]: ...
     def launch(self, run: Run) -> Launch: ...
 
 
@@ -39,6 +38,8 @@ class Target:
     writer: Writer
     chips: tuple[str, ...] = ("gpu",)  # the kinds that it runs on
     relatives: tuple[str, ...] = ()  # stacks that are this framework, set up in another way
+    as_run: Callable[[Stack], Stack] = lambda stack: stack  # without what its release has lost
+    drops_scaling: Callable[[Job], bool] = lambda job: False  # the model's rotary one
 
     def owns(self, stack: Stack) -> bool:
         return stack.name in (self.name, *self.relatives)
@@ -47,8 +48,8 @@ class Target:
 TARGETS = {
     target.name: target
     for target in (
-        Target("megatron", megatron, relatives=("nemo",)),
-        Target("torchtitan", torchtitan),
+        Target("megatron", megatron, relatives=("nemo",), drops_scaling=megatron.drops_scaling),
+        Target("torchtitan", torchtitan, as_run=torchtitan.as_run),
         Target("deepspeed", deepspeed),
         Target("transformers", transformers, chips=("gpu", "cpu"), relatives=("swift",)),
         Target("maxtext", maxtext, chips=("tpu", "gpu")),
@@ -57,14 +58,18 @@ TARGETS = {
 }
 
 
+def target_of(stack: Stack) -> Target | None:
+    return next((target for target in TARGETS.values() if target.owns(stack)), None)
+
+
 def on_target(job: Job, target: Target) -> Job:
     """The job as the target would run it. Of another stack, only the overrides carry over."""
     theirs, planned = as_run_on(find_stack(target.name), job.cluster.chip), job.stack
     if target.owns(planned):
-        return replace(job, stack=replace(planned, launch=theirs.launch))
+        return replace(job, stack=target.as_run(replace(planned, launch=theirs.launch)))
     usual = as_run_on(stack_of_year(planned.name, planned.year), job.cluster.chip)
     asked = Options()
-    if planned.attention != usual.attention:
+    if planned.attention != usual.attention and has_flash(usual, job.cluster.chip):
         asked["attention"] = planned.attention
     if planned.compile != usual.compile and not theirs.whole_graph:
         asked["compile"] = planned.compile
@@ -72,14 +77,13 @@ def on_target(job: Job, target: Target) -> Job:
         asked["loss"] = planned.loss
     if ("tp" in planned.overlaps) != ("tp" in usual.overlaps):
         asked["tp_overlap"] = "tp" in planned.overlaps
-    return replace(job, stack=with_overrides(theirs, asked))
+    return replace(job, stack=target.as_run(with_overrides(theirs, asked, job.cluster.chip)))
 
 
 def lasting_faults(job: Job, target: Target) -> list[str]:
     """What no other layout would cure."""
-    chip = job.cluster.chip
-    if chip.kind not in target.chips:
-        return [f"a run on {chip.key}"]
+    if job.cluster.chip.kind not in target.chips:
+        return [f"a run on {job.cluster.chip.key}"]
     job = on_target(job, target)
     return [*target.writer.job_faults(job), *launch_rules.job_faults(job)]
 
@@ -94,10 +98,24 @@ def able_to_launch(job: Job) -> list[str]:
     ]
 
 
-def layout_faults(run: Run, target: Target) -> list[str]:
-    return launch_faults(run.job, _as_row(run.layout)) or list(target.writer.layout_faults(run))
+def layout_faults(run: Run) -> list[str]:
+    return launch_faults(bound_to_export(run.job), run.row)
 
 
-def _as_row(layout: Layout) -> Layouts:
-    columns = (field.name for field in fields(Layouts))
-    return Layouts(**{name: np.array([encode(name, getattr(layout, name, 0))]) for name in columns})
+def bound_to_export(job: Job) -> Job:
+    """So that a search keeps to what its stack's export can write."""
+    return replace(job, export=ExportLimits(_export_faults, _export_rules))
+
+
+def _export_faults(job: Job) -> list[str]:
+    if not (target := target_of(job.stack)):
+        return []
+    if job.cluster.chip.kind not in target.chips:
+        return [f"a run on {job.cluster.chip.key}"]
+    return list(target.writer.job_faults(job))
+
+
+def _export_rules(job: Job, rows: Layouts) -> Iterable[Rule]:
+    """A port is not held to them."""
+    target = target_of(job.stack)
+    return target.writer.layout_rules(job, rows) if target and not _export_faults(job) else ()

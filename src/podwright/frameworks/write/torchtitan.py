@@ -1,19 +1,24 @@
-"""A torchtitan configuration: a Python module, as its ConfigManager loads them."""
+"""A torchtitan configuration: a Python module, as its ConfigLoader loads them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
+from podwright.base.words import listed
 from podwright.frameworks.write import shape as has
-from podwright.frameworks.write.launch import File, Launch, Need, Run
+from podwright.frameworks.write.launch import EXPANDABLE_SEGMENTS, File, Launch, Need, Run
 from podwright.frameworks.write.shape import Shape, features, lacking, mlp_feature, shape_of
 from podwright.frameworks.write.templates import filled
 from podwright.model.assemble import UNSCALED_LENGTH
 from podwright.model.operations import Projection
 from podwright.model.spec import LatentAttention
+from podwright.profile.stack import Stack, find_stack
 from podwright.training.job import Job
+from podwright.training.layout import Layouts
+from podwright.training.rules import Rule
 from podwright.training.stages import layers_per_stage
 
-VERSION = "torchtitan 0.3.0"
+VERSION = "torchtitan 0.4.0"
 MODULE = "torchtitan_plan"
 _GPT_OSS = {has.SINKS, *has.BIASES, has.EXPERTS, has.ROUTER_BIAS}
 _GPT_OSS |= {mlp_feature("clamped_silu", gated=True)}
@@ -32,15 +37,19 @@ _SCHEDULES = {  # by whether a rank has several stages
     ("zero-bubble", True): "InterleavedZeroBubble",
     ("dualpipe", True): "DualPipeV",
 }
-# One configuration builds both the keys and the values.
-_MODULES: dict[Projection, str] = {
-    "q": "wq",
-    "k": "wkv",
-    "o": "wo",
-    "gate": "w1",
-    "up": "w3",
-    "down": "w2",
+# Its matrices, some of which join several projections.
+_MODULES: dict[str, tuple[Projection, ...]] = {
+    "wqkv": ("q", "k", "v"),
+    "wo": ("o",),
+    "w13": ("gate", "up"),
+    "w2": ("down",),
 }
+_POLICIES = {"none": None, "per-op": "Default", "full": "Full"}
+
+
+def as_run(stack: Stack) -> Stack:
+    """It compiles small regions, and has no way to compile whole blocks."""
+    return replace(stack, compile=False, fused=find_stack("torchtitan").fused)
 
 
 def job_faults(job: Job) -> Iterator[str]:
@@ -48,28 +57,30 @@ def job_faults(job: Job) -> Iterator[str]:
     yield from lacking(job, _FAMILIES[family]) or _fixed_sizes(job, family)
     if job.lora and job.experts:
         yield "--lora on a model with experts"
-    if job.lora and job.lora.adapts("k") != job.lora.adapts("v"):
-        yield "--lora-targets with only one of k and v"
-    if job.overlaps("tp") and not job.stack.compile:
-        yield "--tp-overlap without --compile"
+    for joined in _MODULES.values():
+        if job.lora and len(set(map(job.lora.adapts, joined))) > 1:
+            yield f"--lora-targets with only some of {listed(joined)}, which are one matrix"
+    if job.is_8_bit and not job.cluster.chip.architecture.startswith("blackwell"):
+        yield "--precision fp8 before Blackwell, as it has only MXFP8"
 
 
-def layout_faults(run: Run) -> Iterator[str]:
-    layout = run.layout
-    if layout.schedule == "dualpipe" and layout.vpp != 2:
-        yield f"the dualpipe schedule with vpp {layout.vpp} (give --vpp 2)"
+def layout_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
+    yield Rule(
+        ~rows.runs("dualpipe") | (rows.vpp == 2),
+        lambda r: f"the dualpipe schedule with vpp {r.vpp} (give --vpp 2)",
+    )
+    if job.experts:
+        yield Rule(rows.ep >= rows.tp, lambda r: f"ep {r.ep} below tp {r.tp} (raise --ep)")
 
 
 def launch(run: Run) -> Launch:
     job, layout = run.job, run.layout
-    shape, family = shape_of(job.model), _family(job)
-    layers = _layers(job, shape, family)
-    piped, lora = layout.pp > 1, job.lora
+    shape, family, lora = shape_of(job.model), _family(job), job.lora
     narrow_base = bool(lora) and job.frozen_bytes == 2
     training = {
-        "seq_len": job.seq_len,
-        "global_batch_size": job.batch,
-        "local_batch_size": job.batch // layout.dp if piped else layout.micro_batch,
+        "max_context_length": job.seq_len,
+        "num_tokens_per_train_step": job.batch * job.seq_len,
+        "num_tokens_per_microbatch_per_dp_rank": layout.micro_batch * job.seq_len,
         "dtype": "bfloat16" if narrow_base else "float32",
         "mixed_precision_param": "float32" if job.precision == "fp32" else "bfloat16",
         "enable_cpu_offload": bool(job.offload),
@@ -80,16 +91,18 @@ def launch(run: Run) -> Launch:
         family=family,
         shape=shape,
         builder=f"_build_{_builder(shape, family)}_layers",
-        layers=layers,
+        layers=_layers(run, shape, family),
+        sigmoid=job.model.family in has.SIGMOID_ROUTERS,
         rope=_rope(shape, job.seq_len),
         drops_qk_norm=family == "qwen3" and has.QK_NORM not in features(job),
         training=training,
         parallelism=_parallelism(run),
-        recompute={"none": None, "per-op": "SelectiveAC", "full": "FullAC"}[layout.recompute],
-        compile=_compile(run),
+        recompute=_POLICIES[layout.recompute],
+        splits_context=layout.cp > 1,
+        overlaps_tp=run.overlaps_tp,
         fp8=job.is_8_bit,
         lora=lora and {"rank": lora.rank, "alpha": 2.0 * lora.rank},
-        lora_modules=lora and [_MODULES[name] for name in _MODULES if lora.adapts(name)],
+        lora_modules=lora and [name for name, own in _MODULES.items() if lora.adapts(own[0])],
         loss_chunks=job.stack.chunks_loss and (job.stack.loss_chunks or 8),
         bf16_moments=job.optimizer == "adamw-bf16" and not narrow_base,
         steps=run.steps,
@@ -101,7 +114,9 @@ def launch(run: Run) -> Launch:
             Need("DATA", "a folder or hub id that datasets can load, with a text column"),
             Need("TOKENIZER", f"a folder with the Hugging Face files of the {assets}"),
             *run.schedule_needs,
+            Need("SAVE_EVERY", "the steps between checkpoints in ./outputs", "500"),
         ),
+        environment=EXPANDABLE_SEGMENTS,
         file=File(name=f"{MODULE}.py", content=content),
         notes=tuple(_notes(run, shape, narrow_base=narrow_base)),
     )
@@ -138,15 +153,16 @@ def _builder(shape: Shape, family: str) -> str:
     return "qwen3_moe" if family == "qwen3" and shape.experts else names.get(family, family)
 
 
-def _layers(job: Job, shape: Shape, family: str) -> dict[str, object]:
-    attention, experts = shape.attention, shape.experts
+def _layers(run: Run, shape: Shape, family: str) -> dict[str, object]:
+    attention, experts, layout = shape.attention, shape.experts, run.layout
     sizes: dict[str, object] = {"n_layers": shape.layers, "dim": shape.width}
-    sizes["attn_backend"] = "flex"
+    sizes |= {"attn_backend": "flex", "enable_sp": _splits_sequences(run)}
     if experts:
-        sizes |= {"num_experts": experts.count, "moe_comm_backend": "standard"}
+        sizes |= {"num_experts": experts.count, "enable_ep": layout.ep > 1}
     if isinstance(attention, LatentAttention):
         assert experts
         assert experts.shared
+        groups, top_groups, scale = has.router_of(run.job.model)
         return sizes | {
             "n_dense_layers": shape.leading_dense_layers,
             "n_heads": attention.heads,
@@ -160,26 +176,29 @@ def _layers(job: Job, shape: Shape, family: str) -> dict[str, object]:
             "moe_hidden_dim": experts.expert.width,
             "num_shared_experts": experts.shared.width // experts.expert.width,
             "router_top_k": experts.top_k,
-            "router_score_func": "sigmoid"
-            if job.model.family in has.SIGMOID_ROUTERS
-            else "softmax",
-            "non_blocking_capacity_factor": None,
+            "router_num_expert_groups": groups,
+            "router_num_limited_groups": top_groups,
+            "router_route_scale": scale or 1.0,
+            "aux_loss_coeff": experts.balance_coefficient or None,
         }
     if experts:
         sizes["top_k"] = experts.top_k
     if family == "gpt_oss":
-        return sizes | {"hidden_dim": shape.mlp.width, "load_balance_coeff": 0.001}
+        return sizes | {"hidden_dim": shape.mlp.width, "load_balance_coeff": None}
     sizes |= {"n_heads": attention.heads, "n_kv_heads": attention.kv_heads}
     sizes["moe_hidden_dim" if experts else "hidden_dim"] = shape.mlp.width
-    sizes["fuse_qkv"] = not job.lora  # each projection has an adapter of its own
     return sizes | ({"head_dim": attention.head_dim} if family == "qwen3" else {})
+
+
+def _splits_sequences(run: Run) -> bool:
+    return run.layout.sequence_parallel or run.layout.tp == 1
 
 
 def _rope(shape: Shape, seq_len: int) -> dict[str, object]:
     attention, scaling = shape.attention, shape.scaling
     assert shape.rotary
     width = attention.rotary_dim if isinstance(attention, LatentAttention) else attention.head_dim
-    rope = {"dim": width, "max_seq_len": seq_len, "theta": float(shape.rotary.theta)}
+    rope = {"dim": width, "max_context_length": seq_len, "theta": float(shape.rotary.theta)}
     if scaling["kind"] == "llama3" and _scales(shape):
         names = {"factor": "scaling_factor"}
     elif scaling["kind"] == "yarn":
@@ -208,7 +227,7 @@ def _parallelism(run: Run) -> dict[str, object]:
         "data_parallel_shard_degree": run.shards // layout.cp,  # FSDP shards over cp as well
         "fsdp_reshard_after_forward": "never" if layout.zero == 2 else "default",
         "tensor_parallel_degree": layout.tp,
-        "enable_sequence_parallel": layout.sequence_parallel or layout.tp == 1,
+        "enable_sequence_parallel": _splits_sequences(run),
         "context_parallel_degree": layout.cp,
         "expert_parallel_degree": layout.ep,
         "pipeline_parallel_degree": layout.pp,
@@ -221,35 +240,19 @@ def _parallelism(run: Run) -> dict[str, object]:
     stages[-1] += ["norm", "lm_head"]
     return settings | {
         "pipeline_parallel_schedule": _SCHEDULES[layout.schedule, layout.vpp > 1],
-        "pipeline_parallel_microbatch_size": layout.micro_batch,
-        "module_fqns_per_model_part": stages,
-    }
-
-
-def _compile(run: Run) -> dict[str, object]:
-    stack = run.job.stack
-    parts = ["model"] * stack.compile + ["loss"] * stack.fuses("loss")
-    return {
-        "enable": bool(parts),
-        "components": parts,
-        "enable_async_tensor_parallel": run.overlaps_tp,
+        "num_pp_microbatches": run.micro_batches,
+        "pipeline_parallel_module_fqns_per_model_part": stages,
     }
 
 
 def _notes(run: Run, shape: Shape, *, narrow_base: bool) -> Iterator[str]:
-    job, layout = run.job, run.layout
+    job = run.job
     if not _scales(shape):
         yield has.scaling_note(shape, "torchtitan")
-    if shape.experts:
-        yield (
-            "torchtitan balances experts by a bias, not by a loss. A plan does not hold the "
-            "router's groups and scale: take any from the model's config."
-        )
-    if layout.ep > 1 and run.expert_tp > 1:
-        yield f"torchtitan keeps each expert whole; the plan splits it over {run.expert_tp} ranks."
-    if not job.lora:
-        yield "It saves no checkpoint unless you add --checkpoint.enable."
+    yield from has.router_note(job.model)
     if job.is_8_bit:
-        yield "fp8 needs torchao. Its row-wise recipe gathers weights in 16 bits."
+        yield "MXFP8 needs torchao."
+    if job.lora:
+        yield "torchtitan joins q, k and v, and gate and up, so each of those has one adapter."
     if narrow_base and job.optimizer == "adamw":
         yield "torchtitan has one format for all weights, so the adapters are in bf16 too."

@@ -12,6 +12,8 @@ from podwright.model.counts import trainable_parameters
 from podwright.model.inputs import kind_of
 from podwright.model.spec import LatentAttention, ModelSpec
 from podwright.training.job import Job
+from podwright.training.layout import Layouts
+from podwright.training.rules import Rule
 
 VERSION = f"transformers 5.27.1 and PEFT 0.22.0, with {zero.VERSION} for ZeRO"
 _OPTIMIZERS = {
@@ -61,11 +63,13 @@ def job_faults(job: Job) -> Iterator[str]:
         yield "--base-precision fp4 on a checkpoint in MXFP4 or NVFP4 (give --base-precision nf4)"
 
 
-def layout_faults(run: Run) -> Iterator[str]:
-    job, stage = run.job, zero.zero_stage(run)
-    yield from zero.zero_faults(run)
-    if job.precision == "fp16" and not stage and not _keeps_fp32(job):
-        yield f"--precision fp16 with --optimizer {job.optimizer} (it scales fp32 gradients)"
+def layout_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
+    yield from zero.zero_rules(job, rows)
+    if job.precision == "fp16" and not _keeps_fp32(job):
+        yield Rule(
+            rows.zero > 0,
+            lambda r: f"--precision fp16 with --optimizer {job.optimizer} without ZeRO",
+        )
 
 
 def launch(run: Run) -> Launch:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from podwright.frameworks.write.launch import DTYPES, Launch, Need, hub_id, options
 from podwright.model.inputs import kind_of
+from podwright.profile.serving import find_serving_stack
 from podwright.serving.replica import Replica
 
-VERSION = "vLLM 0.35.0"
+VERSION = "vLLM 0.36.0"
 _CACHES = {**DTYPES, "fp8": "fp8", "int8": "int8_per_token_head"}
 
 
@@ -31,20 +32,17 @@ def launch(replica: Replica, *, context: int | None, shares_prefixes: bool) -> L
     source = hub_id(model) if weights == stored or on_load else None
     form = "" if on_load else f" in {weights or precisions.wide}"
     whole_prompt = (context or 0) * (kind_of(model) != "decoder")  # only decoders' go in chunks
+    own_cache = (precisions.narrow and precisions.narrow.cache) or precisions.wide
     settings = {
         "dtype": DTYPES[precisions.wide],
         "quantization": on_load and "fp8_per_tensor",
-        "kv-cache-dtype": "auto"
-        if precisions.cache == precisions.wide
-        else _CACHES[precisions.cache],
+        "kv-cache-dtype": precisions.cache != own_cache and _CACHES[precisions.cache],
         "tensor-parallel-size": layout.tp,
         "pipeline-parallel-size": layout.pp,
         "data-parallel-size": layout.attention_dp,
         "enable-expert-parallel": layout.ep > 1,
         "max-model-len": context,
-        "gpu-memory-utilization": replica.memory_utilization,
-        "max-num-seqs": replica.most_sequences,
-        "max-num-batched-tokens": max(replica.max_batch_tokens, whole_prompt),
+        **_limits(replica, max(replica.max_batch_tokens, whole_prompt)),
         "enable-prefix-caching": shares_prefixes,
         "limit-mm-per-prompt": bool(model.images) and json.dumps({"image": model.images}),
         "language-model-only": not model.images and bool(model.vision or model.unread_vision),
@@ -74,6 +72,19 @@ def launch(replica: Replica, *, context: int | None, shares_prefixes: bool) -> L
         torchrun=False,
         needs=tuple(needs),
     )
+
+
+def _limits(replica: Replica, batch_tokens: int) -> dict[str, float]:
+    """Only those in which the plan differs from what the engine would choose."""
+    chip, engine = replica.cluster.chip, find_serving_stack("vllm")
+    batch, tokens = engine.limits_on(chip.architecture, chip.memory_gib)
+    # A TPU's defaults are known for some generations only.
+    limits = {
+        "gpu-memory-utilization": (replica.memory_utilization, engine.utilization_on(chip.kind)),
+        "max-num-seqs": (replica.most_sequences, chip.kind == "gpu" and min(batch, tokens)),
+        "max-num-batched-tokens": (batch_tokens, chip.kind == "gpu" and tokens),
+    }
+    return {name: planned for name, (planned, own) in limits.items() if planned != own}
 
 
 def _nodes(replica: Replica) -> int:

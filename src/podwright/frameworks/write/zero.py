@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from podwright.frameworks.write.launch import Run
+from podwright.training.job import Job
+from podwright.training.layout import Layouts
+from podwright.training.rules import Rule
 
 VERSION = "DeepSpeed 0.20.3"
 
@@ -14,9 +17,12 @@ def zero_stage(run: Run) -> int:
     return max(run.layout.zero, needed) if run.replicas == 1 else run.layout.zero
 
 
-def zero_faults(run: Run) -> Iterator[str]:
-    if "parameters" in run.job.offload and zero_stage(run) < 3:
-        yield "--offload parameters below zero 3 (give --zero 3)"
+def zero_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
+    if "parameters" in job.offload:
+        yield Rule(
+            (rows.zero == 3) | (rows.dp * rows.cp == 1),
+            lambda r: "--offload parameters below zero 3 (give --zero 3)",
+        )
 
 
 def zero_config(run: Run) -> dict[str, Any]:

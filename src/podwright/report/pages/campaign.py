@@ -8,6 +8,7 @@ from podwright.economics.bill import Bill
 from podwright.report.campaign import (
     answer_rows,
     failure_rows,
+    for_a_port,
     holding_rows,
     question_rows,
     step_rows,
@@ -49,7 +50,7 @@ def campaign_page(c: Campaign) -> Page:
     return Page(
         title=f"Training {c.model} on {c.cluster}",
         question=" · on ".join(line for (line,) in by_label(question_rows(c)).values()),
-        answer=f"{days} {unit}"
+        answer=f"{days} {unit}{for_a_port(c)}"
         + f" and {usd(c.cost_usd)}" * bool(costs)
         + bound_in_words(c.holdings[0].bill.terms, c.bound_usd),
         answer_range=f"80% range {low} to {high} {unit}"

@@ -16,7 +16,7 @@ from podwright.report.pages.training_parts import memory_chart, time_chart
 from podwright.report.pages.training_ranks import ranks_chart
 from podwright.report.pages.training_timeline import timeline_chart
 from podwright.report.text import count, digits, seconds
-from podwright.report.training import PART_NAMES
+from podwright.report.training import PART_NAMES, of_a_port, port_line
 
 _FIT_WORDS = {"safe": "It fits", "tight": "It fits, tightly", "over": "It does not fit"}
 
@@ -37,7 +37,7 @@ def training_page(result: Search | Estimate) -> Page:
         answer_range=answer_range,
         key_figures=list(_key_figures(best)),
         details=list(_details(best)),
-        warnings=best.warnings,
+        warnings=[*[port_line(best)] * bool(best.port), *best.warnings],
         draw=lambda: _charts(best, search),
         table=table_of("The best layouts", _plan_rows(search)) if search else _parts_table(best),
         assumptions=list(_assumptions(best, search)),
@@ -59,7 +59,7 @@ def _charts(best: Estimate, search: Search | None) -> Iterator[Chart]:
 def _answer(best: Estimate) -> tuple[str, str]:
     step, (low_s, high_s) = seconds(best.step_time_s), best.step_time_s_range
     if best.fits:
-        answer = f"{step} a step. {_FIT_WORDS[best.fit]}."
+        answer = f"{step} a step{of_a_port(best)}. {_FIT_WORDS[best.fit]}."
         return answer, f"80% range {seconds(low_s)} to {seconds(high_s)}"
     needs, has, ends = best.peak_memory_gib, best.capacity_gib, best.peak_memory_gib_range
     where, span = "a chip", f"80% range {ends[0]:,.1f} to {ends[1]:,.1f} GiB. "
