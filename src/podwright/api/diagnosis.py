@@ -13,6 +13,7 @@ from podwright.api.diagnosis_findings import (
     overflow_of,
     timing_of,
 )
+from podwright.api.diagnosis_verdict import Withheld, in_words, withheld
 from podwright.api.estimate import Estimate, estimates
 from podwright.api.training import job_on, setting_for
 from podwright.api.trust import Fit
@@ -21,7 +22,7 @@ from podwright.base.files import Source
 from podwright.base.units import GIB, parse_duration_s
 from podwright.frameworks.read.formats import read_setup
 from podwright.frameworks.read.settle import Settings, options_of, settled
-from podwright.frameworks.read.setup import Setup
+from podwright.frameworks.read.setup import Doubt, Setup
 from podwright.frameworks.read.values import Setting
 from podwright.frameworks.read.wording import options_changed, said
 from podwright.hardware.cluster import Cluster
@@ -47,6 +48,7 @@ from podwright.training.tuning import (
 )
 
 _HOST_BOUND = 0.1  # of a step
+_IMPLIED = ("widens_weights", "widens_ends")  # by the tool, and so no setting of the file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +69,10 @@ class Suggestion:
 class Diagnosis:
     file: str
     framework: str
+    model: str
+    cluster: str
+    fit: Fit | None  # None where a setting that is not priced could overturn it
+    withheld: Withheld | None  # then, why, and what is known
     findings: tuple[Finding, ...]  # the gravest first
     suggestions: tuple[Suggestion, ...]  # best first, and cures for memory before those for speed
     understood: tuple[Setting, ...]
@@ -75,7 +81,7 @@ class Diagnosis:
     measured_s: float | None
     measured: Timing | None  # against the expected range
     notes: tuple[str, ...]
-    estimate: Estimate
+    estimate: Estimate | None  # None where the verdict is withheld
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -86,8 +92,8 @@ class Diagnosis:
             "unmodelled": list(self.unmodelled),
             "overflow": self.overflow and asdict(self.overflow),
             "notes": list(self.notes),
-            "fit": self.estimate.fit,
-            "estimate": self.estimate.to_dict(),
+            "withheld": self.withheld and asdict(self.withheld),
+            "estimate": self.estimate and self.estimate.to_dict(),
         }
 
 
@@ -118,6 +124,29 @@ def diagnose(
     except NoLayoutError as error:
         raise InputError(f"{name} cannot run on {cluster}{_wanted(settings)}: {error}") from None
     (estimate,) = estimates(pricer, row, tokens_from(options), constants)
+    doubts = [doubt for doubt in setup.unmodelled if doubt.settled_by not in flags]
+    doubts += _unmodelled(setup, settings, estimate)
+    unknown = withheld(doubts, estimate)
+    read = Diagnosis(
+        file=name,
+        framework=setup.framework,
+        model=estimate.model,
+        cluster=estimate.cluster,
+        fit=None,
+        withheld=unknown,
+        findings=tuple(Finding("caution", text) for text in setup.cautions),
+        suggestions=(),
+        understood=tuple(_understood(settings, estimate)),
+        unmodelled=tuple(doubt.text for doubt in doubts),
+        overflow=None,
+        measured_s=settings["measured"].value if "measured" in settings else None,
+        measured=None,
+        notes=setup.notes,
+        estimate=None,
+    )
+    if unknown:
+        known = (Finding("unpriced", text) for text in in_words(unknown))
+        return replace(read, findings=(*known, *read.findings))
 
     narrower = []
     if job.precision == "fp32" and (usual := training_precisions(cluster.chip)[0]) != "fp32":
@@ -125,17 +154,13 @@ def diagnose(
         narrow = _job(in_16_bits, cluster, constants)
         narrower.append(Change("precision", {"precision": usual}, narrow, None))
     suggestions = tuple(_suggestions(setup, settings, pricer, row, estimate, constants, narrower))
-    measured_s = settings["measured"].value if "measured" in settings else None
-    return Diagnosis(
-        file=name,
-        framework=setup.framework,
+    return replace(
+        read,
+        fit=estimate.fit,
         findings=tuple(findings(setup, settings, estimate, pricer, row, constants)),
         suggestions=suggestions,
-        understood=tuple(_understood(settings, estimate)),
-        unmodelled=(*setup.unmodelled, *_unmodelled(settings, estimate)),
         overflow=overflow_of(estimate),
-        measured_s=measured_s,
-        measured=timing_of(measured_s, estimate),
+        measured=timing_of(read.measured_s, estimate),
         notes=(*setup.notes, *_notes(estimate, suggestions)),
         estimate=estimate,
     )
@@ -234,18 +259,21 @@ def _understood(settings: Settings, estimate: Estimate) -> Iterator[Setting]:
     if "precision" not in settings:
         yield Setting("precision", estimate.precision, "default", "")
     for name, setting in settings.items():
-        yield replace(setting, value=priced.get(name, setting.value))
+        if name not in _IMPLIED:
+            yield replace(setting, value=priced.get(name, setting.value))
 
 
-def _unmodelled(settings: Settings, estimate: Estimate) -> Iterator[str]:
+def _unmodelled(setup: Setup, settings: Settings, estimate: Estimate) -> Iterator[Doubt]:
+    if setup.longest_only:
+        yield Doubt(f"examples of under {estimate.seq_len:,} tokens: each is priced at that length")
     if "grouped_experts" in settings and estimate.expert_tp:  # Megatron-LM, where it is tp unasked
         stated = settings["expert_tp"].value if "expert_tp" in settings else estimate.layout.tp
         if stated != estimate.expert_tp:
-            yield (
+            yield Doubt(
                 f"each expert split {stated} ways (--expert-tensor-parallel-size): priced as "
                 f"split {estimate.expert_tp}"
             )
     if "pipeline_round" in settings and settings["pipeline_round"].value < estimate.micro_batches:
-        yield "the pipeline fills and drains several times a step: priced with one bubble"
+        yield Doubt("the pipeline fills and drains several times a step: priced with one bubble")
     if estimate.precision == "fp32":
-        yield "TF32 matmuls, which some containers and kernels turn on: they would be faster"
+        yield Doubt("TF32 matmuls, which some containers and kernels turn on: they would be faster")

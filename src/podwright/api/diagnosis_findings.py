@@ -8,7 +8,6 @@ from typing import Literal
 from podwright.api.estimate import Estimate
 from podwright.frameworks.read.settle import Settings
 from podwright.frameworks.read.setup import Setup
-from podwright.frameworks.read.wording import hides_wide_weights
 from podwright.profile.profile import Profile
 from podwright.training.job import training_precisions
 from podwright.training.layout import Layouts
@@ -16,7 +15,7 @@ from podwright.training.pricing import Pricer, pricer_for
 from podwright.training.space import launch_faults
 
 Timing = Literal["faster", "inside", "slower"]
-Topic = Literal["precision", "caution", "launch", "memory", "measured", "speed"]
+Topic = Literal["unpriced", "precision", "caution", "launch", "memory", "measured", "speed"]
 
 # In the order in which a run allocates them.
 _FILLING = {
@@ -84,18 +83,15 @@ def findings(
             "The file leaves the micro-batch open, so this takes 1, which needs the least memory. "
             "The Trainer's default is 8: give your per_device_train_batch_size as --micro-batch.",
         )
-    if hides_wide_weights(setup, job, estimate.layout):
-        yield Finding(
-            "caution",
-            f"{setup.framework} keeps the weights and gradients in fp32 here, and they are priced "
-            "in 16 bits: expect twice their memory.",
-        )
     if faults := launch_faults(job, row):
         yield Finding(
             "launch",
             f"Check that it starts: {job.stack} is not known to launch {'; nor '.join(faults)}.",
         )
-    yield Finding("memory", _fit(estimate, ran="measured" in settings))
+    assumed = ["a micro-batch of 1"] * (settings["micro_batch"].origin == "assumed")
+    assumed += [f"examples of {estimate.seq_len:,} tokens"] * setup.longest_only
+    fit = _fit(estimate, ran="measured" in settings)
+    yield Finding("memory", f"With {' and '.join(assumed)}, i{fit[1:]}" if assumed else fit)
     if "measured" in settings:
         yield Finding(
             "measured", _timing(settings["measured"].value, estimate, pricer, row, profile)
@@ -127,18 +123,21 @@ def _fit(estimate: Estimate, ran: bool) -> str:
         stage, size = estimate.fullest_pipeline_rank, estimate.chips // layout.pp
         ranks = f"ranks {stage * size} to {(stage + 1) * size - 1}" if size > 1 else f"rank {stage}"
         where = f"on pipeline rank {stage} (global {ranks})"
+    if estimate.host_is_over:
+        return (
+            f"It does not fit its hosts: it needs {estimate.host_memory_gib:,.0f} of each node's "
+            f"{estimate.host_capacity_gib:,.0f} GiB, less a margin. A chip needs {need}."
+        )
     if overflow is None:
         return f"It fits safely: {need} {where}."
     largest = (
         f"{_FILLING[overflow.largest_part]}, {estimate.memory_gib[overflow.largest_part]:,.1f} GiB"
     )
-    if estimate.fit == "tight":
+    if overflow.part is None:
         return (
             f"It is tight and may run out of memory: {need} {where}, and up to "
             f"{estimate.peak_memory_gib_range[1]:,.1f}. The largest part is {largest}."
         )
-    if overflow.part is None:
-        return f"It does not fit its hosts. {estimate.bottleneck.partition(';')[0]} GiB."
     if overflow.part == overflow.largest_part:
         cause = f"its largest part, {largest}"
     else:

@@ -80,7 +80,8 @@ class Estimate:
     capacity_gib: float
     memory_gib: dict[str, float]  # by part; adds up to the peak
     fullest_pipeline_rank: int
-    host_memory_gib: float  # offloaded from each node
+    host_memory_gib: float  # of each node: what is offloaded, with its buffers
+    host_is_over: bool
     host_capacity_gib: float | None  # of a node, where it was given
 
     tokens: int | None
@@ -192,6 +193,7 @@ def estimates(
             memory_gib={name: size / GIB for name, size in parts.memory_bytes.items()},
             fullest_pipeline_rank=parts.fullest_pipeline_rank,
             host_memory_gib=parts.host_bytes * job.node_chips / GIB,
+            host_is_over=parts.host_bytes > job.host_capacity_bytes,
             host_capacity_gib=job.host_memory_gib,
             tokens=tokens,
             compute_days=days,

@@ -55,15 +55,14 @@ def nothing_fits(
 
 def _cause(job: Job, smallest: Breakdown, layouts: int, margin: float) -> str:
     room_bytes = job.capacity_bytes * (1 - margin)
-    message = f"No layout fits on {job.cluster}."
+    overflow = host_overflow(job, smallest)
+    message = f"No layout fits on {job.cluster}." + f" {overflow}." * bool(overflow)
     if smallest.peak_bytes > room_bytes:
         message += (
             f" The smallest of {layouts:,} needs {smallest.peak_bytes / GIB:,.1f} GiB a chip, and "
             f"{job.capacity_bytes / GIB:.1f} GiB less the {margin * 100:g}% margin leaves "
             f"{room_bytes / GIB:.1f}. Its largest part is {largest_memory_part(smallest)}."
         )
-    if overflow := host_overflow(job, smallest):
-        return f"{message} {overflow}."
     return message + " It would fit with --memory-margin 0." * smallest.fits(job)
 
 

@@ -72,7 +72,12 @@ def notes_on(pricer: Pricer, row: Layouts, site: Calibration | None) -> Iterator
 
 
 def _offload_notes(job: Job) -> Iterator[str]:
-    if job.offload:
+    if job.pages_out:
+        yield (
+            f"The state of {job.optimizer} has no room on the chip, so it is paged to the host and "
+            "back in every step. All of it is priced as moving, at the full speed of the link."
+        )
+    if job.held_by_host:
         check = " Give --host-memory to check that a node holds it." * (not job.host_memory_gib)
         yield f"The host link is taken as {job.cluster.chip.host_gb_per_s:g} GB/s a chip.{check}"
     elif job.host_memory_gib:

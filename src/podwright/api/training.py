@@ -148,9 +148,12 @@ def estimate(
     else:
         spec = load_model(model)
         cluster, constants = setting_for(on, options, site)
-    job, notes = job_to_plan(spec, cluster, options, constants, for_options=False)
-    pricer, row = complete(job, pins_from(options), constants)
-    (found,) = estimates(pricer, row, tokens_from(options), constants)
+    job, notes = _on_able_stack(spec, cluster, options, constants, for_options=False)
+    for each in (job, *_paged_out(job)):
+        pricer, row = complete(each, pins_from(options), constants)
+        (found,) = estimates(pricer, row, tokens_from(options), constants)
+        if found.fits:
+            break
     return replace(found, notes=(*notes, *found.notes))
 
 
@@ -163,12 +166,27 @@ def setting_for(on: Source, options: Options, site: Calibration | None) -> tuple
 
 
 def job_to_plan(
+    model: ModelSpec, cluster: Cluster, options: Options, profile: Profile
+) -> tuple[Job, list[str]]:
+    job, notes = _on_able_stack(model, cluster, options, profile, for_options=True)
+    for paged in _paged_out(job):
+        return job if _has_a_fit(job, options, profile) else paged, notes
+    return job, notes
+
+
+def _paged_out(job: Job) -> list[Job]:
+    """A paged optimizer leaves the chip only when that is full."""
+    pages = job.optimizer.startswith("paged") and job.cluster.chip.host_gb_per_s
+    return [replace(job, pages_out=True)] if pages else []
+
+
+def _on_able_stack(
     model: ModelSpec,
     cluster: Cluster,
     options: Options,
     profile: Profile,
     *,
-    for_options: bool = True,
+    for_options: bool,
 ) -> tuple[Job, list[str]]:
     """Unless a stack is named, the first whose export launches the job, and a note on why.
 

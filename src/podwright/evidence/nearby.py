@@ -133,8 +133,10 @@ def gaps(
         yield Gap("of a mixture of experts in a fine-tuning loop", far=True)
     if job.lora and not job.stack.plain_loop:
         yield Gap(f"with LoRA under {job.stack.name}")
-    if not job.optimizer.startswith("adamw"):
+    if "adamw" not in job.optimizer:
         yield Gap(f"with {job.optimizer}")
+    if job.pages_out:
+        yield Gap("with an optimizer's state paged out", far=True)
     if job.steps_on_host and not job.lora:
         yield Gap("with a whole model stepped by the host's CPUs", far=True)
     if all(run.precision != job.precision for run, _ in index):

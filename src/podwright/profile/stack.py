@@ -27,7 +27,16 @@ Fusion = Literal[
     "accumulation",
     "adapter",
 ]
-Optimizer = Literal["adamw", "adamw-bf16", "adamw-8bit", "adafactor", "muon", "sgd"]
+Optimizer = Literal[
+    "adamw",
+    "adamw-bf16",
+    "adamw-8bit",
+    "paged-adamw",
+    "paged-adamw-8bit",
+    "adafactor",
+    "muon",
+    "sgd",
+]
 Loss = Literal["full", "chunked"]
 Overlap = Literal["tp", "tp-backward", "dp", "pp", "ep"]
 
@@ -123,6 +132,8 @@ class Stack(Record):
     deepspeed_zero: bool
     adapter_copy_bytes: Annotated[float, Ge(0)]  # that each adapter keeps of its input, as its own
     unpack_bytes: Annotated[float, Ge(0)]  # moved for each integer weight, beyond one kernel's
+    widens_weights: bool  # it holds what it trains in fp32, whatever the optimizer
+    steps_narrow: bool  # its AdamW steps 16-bit weights, as it has no mixed precision
     widens_ends: bool  # beside a bitsandbytes base, it holds the other weights in fp32
     gradient_bytes: Positive
     bucket_bytes: Annotated[float, Ge(0)]  # of a second copy, which DDP reduces without ZeRO

@@ -1,6 +1,6 @@
 """A diagnosis on one terminal screen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -26,6 +26,8 @@ _ORIGINS = {"file": "file", "flag": "flag", "assumed": "ASSUMED", "derived": "fo
 
 def diagnosis_report(diagnosis: Diagnosis) -> Group:
     estimate = diagnosis.estimate
+    if estimate is None:
+        return _without_verdict(diagnosis)
     low_s, high_s = map(seconds, estimate.step_time_s_range)
     speed = Text.assemble(
         (f"{seconds(estimate.step_time_s)} a step", "bold"),
@@ -50,7 +52,7 @@ def diagnosis_report(diagnosis: Diagnosis) -> Group:
             ]
         ),
         "",
-        *_changes(diagnosis),
+        *_changes(diagnosis.suggestions, fits=estimate.fits),
         "",
         _understood(diagnosis),
         "",
@@ -58,8 +60,18 @@ def diagnosis_report(diagnosis: Diagnosis) -> Group:
     )
 
 
-def _changes(diagnosis: Diagnosis) -> Iterator[RenderableType]:
-    suggestions, fits = diagnosis.suggestions, diagnosis.estimate.fits
+def _without_verdict(diagnosis: Diagnosis) -> Group:
+    verdict, *rest = (finding.text for finding in diagnosis.findings)
+    reasons = diagnosis.withheld.reasons if diagnosis.withheld else ()
+    run = f"{diagnosis.framework} · {diagnosis.model} · {diagnosis.cluster}"
+    answer: list[tuple[str, Text | str]] = [("Run", run), ("Answer", Text(verdict, "bold"))]
+    answer += [*under("Why", rest[: len(reasons)]), *under("Known", rest[len(reasons) :])]
+    others = [text for text in diagnosis.unmodelled if text not in reasons]
+    more = [*under("Not modelled", others), *under("Notes", diagnosis.notes)]
+    return Group(labelled(answer), "", _understood(diagnosis), "", labelled(more))
+
+
+def _changes(suggestions: Sequence[Suggestion], *, fits: bool) -> Iterator[RenderableType]:
     if suggestions:
         table = listing(
             "", "Single changes, best first", "for", "step", "speed", "GiB", "fit", left=3

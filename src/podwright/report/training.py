@@ -11,6 +11,7 @@ from podwright.api.estimate import Estimate
 from podwright.api.training import Search
 from podwright.evidence.nearby import MeasuredRun
 from podwright.report.text import bar, count, digits, labelled, listing, seconds, under
+from podwright.training.job import HOST_MARGIN
 
 _BAR_CELLS = 16
 _SMALLEST_SHOWN = 0.005
@@ -121,11 +122,17 @@ def _answer(estimate: Estimate, label: str) -> Iterator[tuple[str, Text | str]]:
             f" (80% range {seconds(low_s)} to {seconds(high_s)}) · {rate} · {estimate.mfu:.1%} MFU",
         ),
     )
+    hosts = ":"
+    if estimate.host_is_over:
+        hosts = (
+            f" its hosts: {estimate.host_memory_gib:,.0f} of {estimate.host_capacity_gib:,.0f} GiB "
+            f"a node, less a margin of {HOST_MARGIN:.0%}. A chip needs"
+        )
     yield (
         "",
         Text.assemble(
             _FIT_WORDS[estimate.fit],
-            f": {estimate.peak_memory_gib:,.1f} of {estimate.capacity_gib:,.1f} GiB"
+            f"{hosts} {estimate.peak_memory_gib:,.1f} of {estimate.capacity_gib:,.1f} GiB"
             f" (80% range {low_gib:,.1f} to {high_gib:,.1f})",
         ),
     )
@@ -146,8 +153,8 @@ def _answer(estimate: Estimate, label: str) -> Iterator[tuple[str, Text | str]]:
         whole = estimate.expert_tp == 1
         follows += ", whole experts" if whole else f", experts split {estimate.expert_tp} ways"
     if estimate.host_memory_gib:
-        has = f"{estimate.host_capacity_gib:,g} GiB" if estimate.host_capacity_gib else "memory"
-        follows += f", {digits(estimate.host_memory_gib)} GiB offloaded to each node's {has}"
+        has = f"{estimate.host_capacity_gib:,.0f} GiB" if estimate.host_capacity_gib else "memory"
+        follows += f", {digits(estimate.host_memory_gib)} GiB in each node's {has}"
     if len(set(estimate.layers_per_stage)) > 1:
         runs = [(layers, len(list(same))) for layers, same in groupby(estimate.layers_per_stage)]
         cuts = ", ".join(f"{layers}" + f" (×{times})" * (times > 1) for layers, times in runs)

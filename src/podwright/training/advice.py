@@ -10,7 +10,7 @@ from podwright.profile.profile import Profile
 from podwright.profile.stack import stack_of_year
 from podwright.training.breakdown import Breakdown
 from podwright.training.changes import NOTABLE_GAIN, less_offload
-from podwright.training.job import MAX_BATCH, Job, training_precisions
+from podwright.training.job import HOST_MARGIN, MAX_BATCH, Job, training_precisions
 from podwright.training.launch_rules import job_faults
 from podwright.training.layout import DEGREES, Layout, Pins
 from podwright.training.search import complete
@@ -90,8 +90,9 @@ def host_overflow(job: Job, parts: Breakdown) -> str | None:
     if parts.host_bytes <= job.host_capacity_bytes:
         return None
     return (
-        f"What is offloaded takes {parts.host_bytes * job.node_chips / GIB:,.0f} GiB of each "
-        f"node's {job.host_memory_gib:,g}"
+        f"The hosts are too small: with its buffers, what is offloaded takes "
+        f"{parts.host_bytes * job.node_chips / GIB:,.0f} GiB of each node's "
+        f"{job.host_memory_gib:,.0f}, of which {HOST_MARGIN:.0%} is left to the system"
     )
 
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 TrainingPrecision = Literal["bf16", "fp16", "fp32", "fp8", "int8"]
 Offload = Literal["activations", "optimizer", "parameters"]
 
+HOST_MARGIN = 0.05  # of a node's memory, for its system
 MAX_BATCH = 2**24
 
 
@@ -56,6 +57,7 @@ class Job(Record):
     optimizer: Optimizer = "adamw"
     lora: Lora | None = None
     host_memory_gib: float | None = None  # of one node, where the user says
+    pages_out: bool = False  # a paged optimizer's state has no room on the chip
     export: ExportLimits | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
@@ -122,12 +124,16 @@ class Job(Record):
 
     @property
     def host_capacity_bytes(self) -> float:
-        """One chip's share of its node's memory."""
-        return (self.host_memory_gib or math.inf) * GIB / self.node_chips
+        """One chip's share of its node's memory, less the margin."""
+        return (self.host_memory_gib or math.inf) * (1 - HOST_MARGIN) * GIB / self.node_chips
 
     @property
     def node_chips(self) -> int:
         return min(self.cluster.chips, self.cluster.chips_per_node)
+
+    @property
+    def held_by_host(self) -> set[Offload]:
+        return {*self.offload, "optimizer"} if self.pages_out else {*self.offload}
 
     @property
     def steps_on_host(self) -> bool:

@@ -14,6 +14,12 @@ from podwright.training.work import Work
 # Offloading keeps the layer in use and the one in transit on the chip.
 _RESIDENT_LAYERS = 2
 
+# Pinned and staging buffers on top of what is offloaded, and a rank's own process. DeepSpeed's
+# estimator allows 1.5 for both. With these, a 33B model under ZeRO-3 takes the 750 to 800 GB that
+# github.com/deepspeedai/DeepSpeed/issues/3448 reports; no other report tests them.
+_HOST_BUFFERS = 1.25
+_RANK_BYTES = 4 * GIB
+
 
 class Memory(NamedTuple):
     """Bytes for each layout, at the peak of its fullest rank."""
@@ -35,7 +41,7 @@ class Memory(NamedTuple):
 class PeakMemory(NamedTuple):
     parts: Memory
     pipeline_rank: Ints
-    host_bytes: Floats  # offloaded from one chip
+    host_bytes: Floats  # what one chip offloads, with its buffers and its process
 
 
 def price_memory(work: Work, constants: TrainingConstants) -> PeakMemory:
@@ -118,4 +124,5 @@ def price_memory(work: Work, constants: TrainingConstants) -> PeakMemory:
         * GIB,
     )
     host = in_flight * work.offloads_activations + state.host_bytes.take(work.state_row, axis=-1)
-    return PeakMemory(parts, position[of_layout], host.max(axis=0))
+    held = host.max(axis=0)
+    return PeakMemory(parts, position[of_layout], (held > 0) * (held * _HOST_BUFFERS + _RANK_BYTES))

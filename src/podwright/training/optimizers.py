@@ -19,10 +19,13 @@ MOMENT_BYTES: dict[Optimizer, float] = {
     "adamw": 8,
     "adamw-bf16": 4,
     "adamw-8bit": 2 * (1 + 4 / 256),
+    "paged-adamw": 8,
+    "paged-adamw-8bit": 2 * (1 + 4 / 256),
     "adafactor": 0,
     "muon": 4,
     "sgd": 4,
 }
+OF_BITSANDBYTES = ("adamw-8bit", "paged-adamw", "paged-adamw-8bit")
 _NEWTON_SCHULZ_STEPS = 5
 _DEEPSPEED_SUB_GROUP = 1e9  # the parameters that ZeRO-3 steps at a time, by default
 
@@ -33,7 +36,8 @@ def on_deepspeed(job: Job, rows: Layouts) -> Flags:
 
 def keeps_master(job: Job, rows: Layouts) -> Flags:
     """A plain loop otherwise steps the weights in the format that it loaded them in."""
-    return on_deepspeed(job, rows) | (job.optimizer == "adamw" or not job.stack.plain_loop)
+    wide = job.optimizer == "adamw" or job.stack.widens_weights or not job.stack.plain_loop
+    return on_deepspeed(job, rows) | wide
 
 
 def moment_bytes(job: Job, rows: Layouts) -> Floats:
@@ -100,6 +104,6 @@ def orthogonalize_s(
 
 
 def _is_fused(job: Job) -> bool:
-    if job.optimizer in ("adamw-8bit", "adafactor"):
-        return job.optimizer == "adamw-8bit" or job.stack.whole_graph
-    return job.stack.fuses("optimizer")
+    if job.optimizer == "adafactor":
+        return job.stack.whole_graph
+    return job.optimizer in OF_BITSANDBYTES or job.stack.fuses("optimizer")

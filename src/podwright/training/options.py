@@ -36,8 +36,9 @@ MAX_TOKENS = 10**18
 FINETUNING_STACK = "transformers"
 # As Hugging Face's tools spell them. Their adamw_torch is as wide as the weights that were loaded.
 _OPTIMIZERS = {
-    **dict.fromkeys(("adamw_bnb_8bit", "paged_adamw_8bit"), "adamw-8bit"),
-    "paged_adamw_32bit": "adamw",
+    "adamw_bnb_8bit": "adamw-8bit",
+    "paged_adamw_8bit": "paged-adamw-8bit",
+    "paged_adamw_32bit": "paged-adamw",
 }
 _BASES = {"4bit": "nf4", "8bit": "int8", "gptq": "int4", "awq": "int4"}
 
@@ -98,6 +99,8 @@ def job_from(model: ModelSpec, cluster: Cluster, options: Options) -> Job:
     precision = options.get("precision", _default_precision(stack, cluster.chip))
     offload = set(re.split(r" *[+,] *", _word(options.get("offload", "none")))) - {"none"}
     optimizer = _word(options.get("optimizer", "adamw"))
+    if optimizer == "adamw" and stack.steps_narrow and _word(precision) != "fp32":
+        optimizer = "adamw-bf16"
     return Job(
         model=model,
         cluster=cluster,

@@ -37,7 +37,7 @@ def state_bytes(job: Job, rows: Layouts, weights: Weights) -> tuple[StateBytes, 
         weights.sharded
         * job.steps_on_host
         * np.where(keeps_master(job, rows), MASTER_BYTES, job.activation_bytes),
-        optimizer_bytes * ("optimizer" in job.offload),
+        optimizer_bytes * ("optimizer" in job.held_by_host),
         np.zeros_like(gathered),
     )
     chip = StateBytes(
@@ -55,7 +55,7 @@ def least_state_bytes(job: Job) -> float:
     master = MASTER_BYTES - job.activation_bytes if not job.stack.plain_loop else 0
     optimizer_bytes = trained * (MOMENT_BYTES[job.optimizer] / (1 + job.stack.plain_loop) + master)
     on_chips = {"parameters": weight_bytes, "optimizer": optimizer_bytes}
-    return sum(size for part, size in on_chips.items() if part not in job.offload)
+    return sum(size for part, size in on_chips.items() if part not in job.held_by_host)
 
 
 def holds_only_shards(job: Job, rows: Layouts) -> Flags:

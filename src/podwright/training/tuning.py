@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,10 +32,12 @@ FUSIONS: dict[str, Fusion] = {
     "fused_activation": "activation",
     "fused_accumulation": "accumulation",
 }
+_FIELDS = ("grouped_experts", "deduplicates_dispatch", "widens_weights", "widens_ends")
 SWITCHES = (
     *_OVERLAPS,
     *FUSIONS,
-    *("grouped_experts", "deduplicates_dispatch", "narrow_gradients", "compiled_loss", "fsdp"),
+    *_FIELDS,
+    *("narrow_gradients", "compiled_loss", "fsdp"),
 )
 # Each flag of a layout, with those that have to follow it.
 _FOLLOWERS = {
@@ -66,11 +68,10 @@ def switched(stack: Stack, name: str, on: bool) -> Stack:
     if name in FUSIONS:
         rest = tuple(work for work in stack.fused if work != FUSIONS[name])
         return replace(stack, fused=(*rest, FUSIONS[name]) if on else rest)
+    if name in _FIELDS:
+        changed: dict[str, Any] = {name: on}
+        return replace(stack, **changed)
     match name:
-        case "grouped_experts":
-            return replace(stack, grouped_experts=on)
-        case "deduplicates_dispatch":
-            return replace(stack, deduplicates_dispatch=on)
         case "compiled_loss" if on:
             return stack
         case "compiled_loss":

@@ -3,20 +3,24 @@
 import json
 import sys
 from itertools import chain
-from unittest.mock import patch
 
 import torch
-from torchtitan.config import ConfigManager
-from torchtitan.distributed import ParallelDims
+import torch.distributed.pipelining
+
+# It is written for a newer torch than the CPU build. Loading a config calls none of this.
+torch.distributed.pipelining.__getattr__ = lambda name: None
 
 
 def loaded(module, chips):
-    config = ConfigManager().parse_args(["--module", module, "--config", "plan"])
-    dims, spec = ParallelDims.from_config(config.parallelism, chips), config.model_spec
-    spec.model.update_from_config(config=config)
+    from torchtitan.config.loader import ConfigLoader
+    from torchtitan.distributed.parallelism_context import DistributedTopology, ParallelismContext
+
+    config = ConfigLoader().load(["--module", module, "--config", "plan"])
+    topology = DistributedTopology(world_size=chips)
+    dims = ParallelismContext.from_config(config.parallelism, topology, dump_folder=".")
     with torch.device("meta"):
-        model = spec.model.build()
-    stages = config.parallelism.module_fqns_per_model_part or [[]]
+        model = config.model.build()
+    stages = config.parallelism.pipeline_parallel_module_fqns_per_model_part or [[]]
     for name in chain(*stages):
         model.get_submodule(name)
     torch.distributed.pipelining.schedules.get_schedule_class(
@@ -30,6 +34,4 @@ def loaded(module, chips):
 
 
 if __name__ == "__main__":
-    # The fp8 converters ask for a Hopper GPU.
-    with patch("torchtitan.components.quantization.float8.has_cuda_capability", return_value=True):
-        print(json.dumps([loaded(module, int(sys.argv[1])) for module in sys.argv[2:]]))
+    print(json.dumps([loaded(module, int(sys.argv[1])) for module in sys.argv[2:]]))

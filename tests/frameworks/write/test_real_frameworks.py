@@ -62,9 +62,9 @@ def test_torchtitan_builds_the_plans_model(tmp_path):
         "llama-3-70b": {"tp": 2, "pp": 4, "vpp": 3, "cp": 2},
         "llama-3.2-1b": {"fsdp_group": 8},
         "mixtral-8x7b": {"ep": 8},
-        "qwen3-8b": {"tp": 4},
+        "qwen3-8b": {"tp": 4, "tp_overlap": True, "sequence_parallel": True},
         "qwen3-30b-a3b": {"ep": 16, "pp": 2},
-        "gpt-oss-20b": {"ep": 8},
+        "gpt-oss-20b": {"ep": 8, "cp": 2, "loss": "chunked", "optimizer": "adamw-bf16"},
         "deepseek-v3": {"ep": 8, "pp": 4, "vpp": 2, "schedule": "dualpipe"},
     }
     shared = {"seq_len": 4096, "batch": 128, "stack": "torchtitan", "zero": 3}
@@ -72,9 +72,11 @@ def test_torchtitan_builds_the_plans_model(tmp_path):
     modules = [f"plan_{number}" for number in range(len(answers))]
     for module, answer in zip(modules, answers, strict=True):
         (tmp_path / f"{module}.py").write_text(export(answer).text, encoding="utf-8")
-    python = python_with(tmp_path, "torchtitan==0.3.0", "triton")
+    python = python_with(tmp_path, "torchtitan==0.4.0", "triton")
     command = [python, Path(__file__).with_name("load_torchtitan.py"), "32", *modules]
-    printed = run(command, tmp_path, **YOURS, PYTHONPATH=".").stdout.splitlines()[-1]
+    printed = run(
+        command, tmp_path, **YOURS | {"TOKENIZER": "."}, PYTHONPATH="."
+    ).stdout.splitlines()[-1]
     for loaded, answer in zip(json.loads(printed), answers, strict=True):
         assert (loaded["trained"], loaded["dp"]) == (answer.parameters, answer.layout.dp)
         assert answer.layout.pp == 1 or tuple(loaded["layers"]) == answer.layers_per_stage

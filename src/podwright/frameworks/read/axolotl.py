@@ -1,13 +1,13 @@
 """An Axolotl YAML. Names and defaults: src/axolotl/utils/schemas of 0.18.0 (commit 067b021c)."""
 
 from dataclasses import replace
-from functools import partial
 
 from podwright.frameworks.read.setup import Setup, remarks, words_of
 from podwright.frameworks.read.trainer import (
     fsdp_option,
     listed,
     model_under,
+    optimizer_doubts,
     optimizer_named,
     sharding,
     targets_named,
@@ -16,12 +16,17 @@ from podwright.frameworks.read.values import Assumed, Reader, Setting, Values
 
 _ADAPTERS = {"lora": True, "qlora": True}
 _CHUNKED = ("liger_fused_linear_cross_entropy", "cut_cross_entropy")
-_UNPADDED = "examples shorter than sequence_len: every one is priced at that length"
 
 
 def read_axolotl(values: Values) -> Setup:
     state = sharding(values)
-    readers = _READERS | {"optimizer": partial(_optimizer, keeps_master=state.keeps_master)}
+    # PEFT keeps adapters in fp32. A whole model stays in the bf16 that it was loaded in, under
+    # FSDP2 too, whose preparation Axolotl replaces (monkeypatch/accelerate/fsdp2.py).
+    wide = values.peek("adapter") not in ("", "none") or values.peek("bf16") == "false"
+    wide |= state.keeps_master and not state.is_fsdp_2
+    readers = _READERS | {
+        "optimizer": lambda v: optimizer_named(v.text("optimizer"), fp32_weights=wide)
+    }
     words = words_of("axolotl") | (state.words or words_of("axolotl-unsharded"))
     if values.has("batch_size"):
         words["accumulation"] = "batch_size: $local_batch"
@@ -35,12 +40,17 @@ def read_axolotl(values: Values) -> Setup:
             Setting("stack", "transformers", "default"),
             *values.settings(readers),
             *state.settings,
+            Setting("widens_weights", wide, "derived"),
+            Setting("widens_ends", False, "derived"),  # loaders/model.py casts them back
         ),
         words=words,
-        widens_weights=state.is_fsdp,
         overlaps_from_zero=state.overlaps_from_zero,
-        cautions=tuple(remarks(values, "axolotl", "cautions")),
-        unmodelled=(*remarks(values, "axolotl"), *state.unmodelled, *[_UNPADDED] * (not full)),
+        unmodelled=(
+            *remarks(values, "axolotl"),
+            *optimizer_doubts(values, "optimizer"),
+            *state.unmodelled,
+        ),
+        longest_only=not full,
     )
 
 
@@ -60,12 +70,6 @@ def _precision(values: Values) -> str | None:
     if values.on("fp16", "float16"):
         return "fp16"
     return None if automatic else "fp32"
-
-
-def _optimizer(values: Values, keeps_master: bool) -> str | Assumed:
-    # PEFT keeps adapters in fp32. A whole model stays in the bf16 that it was loaded in.
-    in_fp32 = values.peek("bf16") == "false" or _adapts(values)
-    return optimizer_named(values.text("optimizer"), fp32_state=keeps_master or in_fp32)
 
 
 def _adapts(values: Values) -> bool:

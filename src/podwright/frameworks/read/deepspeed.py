@@ -4,6 +4,9 @@ Names and defaults: deepspeed/runtime/config.py and zero/config.py of 0.19.6 (co
 integrations/deepspeed.py of transformers 5.27, which fills each "auto" from its own arguments.
 """
 
+from operator import methodcaller
+
+from podwright.frameworks.read.nearby import named_model
 from podwright.frameworks.read.setup import Setup, remarks, words_of
 from podwright.frameworks.read.values import Assumed, NotKnownError, Reader, Setting, Values
 
@@ -11,6 +14,7 @@ SIGNS = ("zero_optimization", "train_batch_size", "train_micro_batch_size_per_gp
 _MICRO_BATCH = "train_micro_batch_size_per_gpu"
 _ACCUMULATION = "gradient_accumulation_steps"
 _ZERO = "zero_optimization."
+_ABOUT = "podwright.planned."  # what an export says of the trainer that goes with it
 _NARROW = {"bf16.enabled": "bf16", "bfloat16.enabled": "bf16", "fp16.enabled": "fp16"}
 
 
@@ -21,9 +25,10 @@ def read_deepspeed(values: Values) -> Setup:
     if values.has("optimizer.type"):  # which wins over the Trainer's
         words = {key: text for key, text in words.items() if not key.startswith("optimizer")}
     stack = Setting("stack", "transformers", "assumed", "Hugging Face's Trainer reads this file")
+    planned = {name: read for name, read in _PLANNED.items() if values.has(_ABOUT + name)}
     return Setup(
         framework="DeepSpeed",
-        settings=(stack, *values.settings(_JOB | STATE | DEGREES)),
+        settings=(stack, *values.settings(_JOB | STATE | DEGREES | planned)),
         words=words,
         derives_micro_batch=True,
         overlaps_from_zero=overlaps_from_zero(values),
@@ -147,4 +152,12 @@ _JOB: dict[str, Reader] = {
     "precision": _precision,
     "optimizer": _optimizer,
     "recompute": _recompute,
+}
+_PLANNED: dict[str, Reader] = {
+    "model": lambda v: named_model(v.path, str(v.get(_ABOUT + "model"))),
+    "seq_len": lambda v: v.whole(_ABOUT + "seq_len"),
+    **{
+        name: methodcaller("text", _ABOUT + name)
+        for name in ("stack", "optimizer", "recompute", "attention")
+    },
 }

@@ -20,9 +20,6 @@ from podwright.frameworks.read.yaml_text import parse_yaml
 from podwright.model.spec import ModelSpec
 
 MAX_LOG_BYTES = 64 * MIB
-_MEGATRON = re.compile(
-    r"--(micro-batch-size|num-layers|hidden-size|(tensor|pipeline)-model-parallel-size)(?![\w-])"
-)
 _TORCHTITAN = re.compile(
     r"torchtitan[./]train|run_(llama_)?train\.sh|--(job|training|parallelism)\.\w"
 )
@@ -71,7 +68,11 @@ def _from_table(path: Path, table: dict[Any, Any]) -> Setup:
             raise _unknown_format(path, "it names a model, but no stage or dataset to train on")
         return read_llama_factory(values)
     if values.has(*deepspeed.SIGNS):
-        return deepspeed.read_deepspeed(values)
+        lines = values.content.get("podwright.run")
+        command = " ".join(map(str, lines)) if isinstance(lines, list) else ""
+        return megatron.from_deepspeed_json(path, table, command) or deepspeed.read_deepspeed(
+            values
+        )
     signs = ", ".join(("base_model", "model_name_or_path", *deepspeed.SIGNS[:2]))
     raise _unknown_format(path, f"it has none of the keys {signs}")
 
@@ -79,7 +80,7 @@ def _from_table(path: Path, table: dict[Any, Any]) -> Setup:
 def _from_script(path: Path, text: str, model: ModelSpec | None) -> Setup:
     if re.search(r"--\w|^[ \t]*(source|\.) ", text, re.MULTILINE) or _TORCHTITAN.search(text):
         script = read_script(path)
-        if launch := launch_in(script, _MEGATRON):
+        if launch := launch_in(script, megatron.SIGN):
             return megatron.from_script(path, script, launch)
         if launch := launch_in(script, _TORCHTITAN):
             return torchtitan.from_script(path, script, launch, model)

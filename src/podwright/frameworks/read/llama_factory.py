@@ -4,12 +4,14 @@ Names and defaults: src/llamafactory/hparams at commit ff6d4d12 (after 0.9.5), a
 arguments in transformers 5.27.
 """
 
+from collections.abc import Iterator
 from functools import partial
 
-from podwright.frameworks.read.setup import Setup, remarks, words_of
+from podwright.frameworks.read.setup import Doubt, Setup, remarks, words_of
 from podwright.frameworks.read.trainer import (
     listed,
     model_under,
+    optimizer_doubts,
     optimizer_named,
     sharding,
     targets_named,
@@ -17,13 +19,14 @@ from podwright.frameworks.read.trainer import (
 from podwright.frameworks.read.values import Assumed, Reader, Setting, Values
 
 _METHODS = {"lora": True, "oft": True, "freeze": False, "full": False}  # whether it adds adapters
-_UNPADDED = "examples shorter than cutoff_len: every one is priced at that length"
+_OTHER_WORK = ("do_predict", "do_eval", "export_dir", "infer_backend", "task")
 _LAUNCHER = "Without `deepspeed:`, this is DDP. If accelerate launches it with FSDP, give --zero 3."
 
 
 def read_llama_factory(values: Values) -> Setup:
     state = sharding(values)
-    readers = _READERS | {"optimizer": partial(_optimizer, keeps_master=state.keeps_master)}
+    wide = state.keeps_master or values.peek("pure_bf16") != "true"  # whatever it trains
+    readers = _READERS | {"optimizer": partial(_optimizer, wide=wide)}
     packed = values.peek("stage") == "pt" or "true" in map(values.peek, ("packing", "neat_packing"))
     return Setup(
         framework="LLaMA-Factory",
@@ -31,16 +34,18 @@ def read_llama_factory(values: Values) -> Setup:
             Setting("stack", "transformers", "default"),
             *values.settings(readers),
             *state.settings,
+            Setting("widens_weights", wide, "derived"),
+            Setting("widens_ends", False, "derived"),  # it skips PEFT's k-bit preparation
         ),
         words=words_of("llama-factory") | (state.words or words_of("llama-factory-unsharded")),
         overlaps_from_zero=state.overlaps_from_zero,
-        widens_weights=state.is_fsdp or values.peek("pure_bf16") != "true",
-        cautions=tuple(remarks(values, "llama-factory", "cautions")),
         unmodelled=(
+            *_other_work(values),
             *remarks(values, "llama-factory"),
+            *optimizer_doubts(values, "optim"),
             *state.unmodelled,
-            *[_UNPADDED] * (not packed),
         ),
+        longest_only=not packed,
         notes=(_LAUNCHER,) * (not state.keeps_master),
     )
 
@@ -60,10 +65,18 @@ def _precision(values: Values) -> str | Assumed:
     return Assumed("bf16", "frozen weights stay in the checkpoint's format") if frozen else "fp32"
 
 
-def _optimizer(values: Values, keeps_master: bool) -> str | Assumed:
-    """It casts whatever is trained to fp32, unless `pure_bf16`."""
+def _optimizer(values: Values, wide: bool) -> str | Assumed:
+    values.on("pure_bf16")
     name = "muon" if values.on("use_muon") else values.text("optim")
-    return optimizer_named(name, fp32_state=keeps_master or not values.on("pure_bf16"))
+    return optimizer_named(name, fp32_weights=wide)
+
+
+def _other_work(values: Values) -> Iterator[Doubt]:
+    """Recipes that predict, evaluate, chat or merge have the same keys as those that train."""
+    asked = [key for key in _OTHER_WORK if values.peek(key) not in ("", "false")]
+    if values.peek("do_train") == "false" or (asked and not values.has("do_train")):
+        keys = ", ".join(map(values.spelt, asked or ["do_train"]))
+        yield Doubt(f"{keys}: it trains nothing, and only training is priced", "unknown")
 
 
 def _base_precision(values: Values) -> str | None:

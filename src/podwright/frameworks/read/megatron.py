@@ -4,23 +4,28 @@ Names and defaults: megatron/training/arguments.py and megatron/core/transformer
 transformer_config.py at commit d98e8a64, and Megatron-DeepSpeed's arguments.py at 4efb479d.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from podwright.base.files import read_text
 from podwright.frameworks.read import deepspeed
-from podwright.frameworks.read.command_line import Launch, chips_asked
+from podwright.frameworks.read.command_line import Launch, chips_asked, launch_in
 from podwright.frameworks.read.megatron_log import logged_step_s, logged_year
 from podwright.frameworks.read.megatron_model import model_in
 from podwright.frameworks.read.nearby import file_near
-from podwright.frameworks.read.setup import Setup, remarks, words_of
-from podwright.frameworks.read.shell import Script
+from podwright.frameworks.read.setup import Doubt, Setup, remarks, words_of
+from podwright.frameworks.read.shell import Script, read_script
 from podwright.frameworks.read.values import NotKnownError, Reader, Setting, Values, flattened
 from podwright.frameworks.read.yaml_text import parse_yaml
 
+SIGN = re.compile(
+    r"--(micro-batch-size|num-layers|hidden-size|(tensor|pipeline)-model-parallel-size)(?![\w-])"
+)
 _SHARDING = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
 _OPTIMIZERS = {"adam": "adamw", "sgd": "sgd", "muon": "muon", "dist_muon": "muon"}
 _FSDP = ("use_megatron_fsdp", "use_custom_fsdp")
@@ -39,7 +44,19 @@ def from_script(path: Path, script: Script, launch: Launch) -> Setup:
     }
     year = 2021 if values.has(*_UNTIL_2021) else None
     setup = _setup(values, own, year, launch.text, script.written)
-    return replace(setup, cautions=(*launch.cautions, *setup.cautions), notes=launch.notes)
+    return replace(setup, cautions=launch.cautions, notes=launch.notes)
+
+
+def from_deepspeed_json(path: Path, table: dict[str, Any], command: str) -> Setup | None:
+    """An exported one holds the command that goes with it. Its own sizes win, as they do there."""
+    script = read_script(path, command)
+    if not (launch := launch_in(script, SIGN)):
+        return None
+    sizes = {"train_batch_size": "global_batch_size"}
+    sizes["train_micro_batch_size_per_gpu"] = "micro_batch_size"
+    flags = launch.flags | {flag: table[key] for key, flag in sizes.items() if key in table}
+    script.written[str(flags.get("deepspeed_config"))] = json.dumps(table)
+    return from_script(path, script, replace(launch, flags=flags, notes=()))
 
 
 def from_log(path: Path, text: str, arguments: dict[str, object]) -> Setup:
@@ -84,7 +101,6 @@ def _setup(
         framework="Megatron-DeepSpeed" if uses_deepspeed else "Megatron-LM",
         settings=(stack, *settings),
         words=words,
-        cautions=tuple(remarks(values, "megatron", "cautions")),
         unmodelled=tuple(unmodelled),
         overlaps_from_zero=None if uses_deepspeed else 2,
         in_fp32=(Setting("attention", "standard", "derived", "flash kernels need 16 bits"),),
@@ -253,15 +269,18 @@ def _deepspeed_config(values: Values, written: dict[str, str]) -> Values | None:
     return Values(path=values.path, content=flattened(table), joint=": ")
 
 
-def _partly_modelled(values: Values) -> Iterator[str]:
+def _partly_modelled(values: Values) -> Iterator[Doubt]:
     if values.peek("recompute_method") == "block" and values.has("recompute_num_layers"):
-        yield f"{values.spelt('recompute_num_layers')} by block: priced as if all layers recompute"
+        text = f"{values.spelt('recompute_num_layers')} by block: only full recomputation is priced"
+        yield Doubt(text, "more", settled_by="recompute")
     selective = "true" in values.peek("recompute_activations")
-    if selective or values.peek("recompute_granularity") == "selective":
-        yield (
+    selective |= values.peek("recompute_granularity") == "selective"
+    if selective and "layernorm" not in values.peek("recompute_modules"):
+        yield Doubt(
             "selective recomputation: with flash attention it is priced as rerunning norms and "
-            "activations, which --recompute-modules must name; attention alone saves little"
+            "activations, which --recompute-modules must name; attention alone saves little",
+            adds={"activations": 0.3},
         )
     states = ("overlap_grad_reduce", "use_distributed_optimizer", "overlap_param_gather")
     if [values.peek(key) == "true" for key in states] == [True, True, False]:
-        yield "--overlap-grad-reduce without --overlap-param-gather: priced as no overlap"
+        yield Doubt("--overlap-grad-reduce without --overlap-param-gather: priced as no overlap")

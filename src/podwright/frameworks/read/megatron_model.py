@@ -27,6 +27,8 @@ _SAME_SIZE = 1e-3  # a preset's count may differ by padding and biases
 
 
 def model_in(values: Values, *, deepspeed: bool, command: str) -> ModelSpec | Assumed:
+    if values.has("hf_model"):  # Megatron-Bridge builds it
+        return named_model(values.path, str(values.get("hf_model")))
     other = next((values.spelt(key) for key in _OTHER_KINDS if values.has(key)), None)
     if other := other or next((found[0] for found in _OTHER_SCRIPTS.finditer(command)), None):
         raise NotKnownError(f"only a GPT's shape is read from arguments, and this has {other}")

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from podwright.base.errors import InputError, quoted
+from podwright.base.files import packaged_toml
 from podwright.base.paths import existing_path
 from podwright.frameworks.read.values import NotKnownError
 from podwright.model.load import is_hub_id, load_model
@@ -30,7 +31,10 @@ def file_near(config: Path, name: str, *, beside: bool = True) -> Path | None:
 def preset_for(name: str) -> str | None:
     """Meta-Llama-3.1-8B-Instruct has the shape of llama-3-8b, wherever it is kept."""
     plain = _SAME_SHAPE.sub("", name.rstrip("/").rpartition("/")[2].lower())
-    return plain if plain in preset_names() else None
+    if plain in preset_names():
+        return plain
+    presets = packaged_toml("podwright.model", "presets.toml").items()
+    return next((preset for preset, table in presets if table.get("source") == name), None)
 
 
 def named_model(config: Path, name: str) -> ModelSpec:

@@ -1,6 +1,7 @@
 """A torchtitan config function, read from its syntax tree. Nothing in it is imported or run."""
 
 import ast
+import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,13 @@ from podwright.frameworks.read.values import flattened
 # A call is a table of its keyword arguments, with its callee and first argument beside them.
 CALLED, FIRST = "type", "flavor"
 FAMILY = "family"  # the package that its model comes from
+OF_RECIPES = "of_recipes"  # set if the file imports from torchtitan_recipes, new in 0.4
+DROPS_QK_NORM = "drops_qk_norm"
 _SECTIONS = {"model_spec", "training", "parallelism", "compile", "activation_checkpoint"}
+_SECTIONS |= {"activation_remat", "optim"}
+# The sequence of a model for which none is given: MODEL_FLAVORS in each family's flavors.py.
+_LONGEST = {"llama3": 131_072, "gpt_oss": 131_072, "qwen3": 40_960, "deepseek_v3": 16_384}
+_TRANSFORMS = ("apply_transforms", "transform_model_config_")
 _MAX_STEPS = 100_000
 _MAX_TABLES = 1000  # at one depth
 
@@ -30,7 +37,7 @@ def read_config_function(path: Path, name: str | None, text: str | None = None) 
     module = _module(path, [0], text)
     if "torchtitan" not in " ".join(module.imports.values()):
         return {}
-    names = [own for own, node in module.functions.items() if own[0] != "_" and not node.args.args]
+    names = [own for own, node in module.functions.items() if own[0] != "_" and _is_recipe(node)]
     if name is not None and name not in names:
         raise unknown(f"function in {path}:", name, names)
     try:
@@ -43,7 +50,14 @@ def read_config_function(path: Path, name: str | None, text: str | None = None) 
             f"{path} holds {len(configs)} configurations. Name one, as in {path}:{max(configs)}."
         )
     family = module.imports.get("model_registry", "").rpartition(".")[2] or None
-    return next(({FAMILY: family, **config} for config in configs.values()), {})
+    recipes = any("torchtitan_recipes" in source for source in module.imports.values())
+    about = {FAMILY: family, OF_RECIPES: recipes or None, DROPS_QK_NORM: module.drops_qk_norm}
+    return next((about | config for config in configs.values()), {})
+
+
+def _is_recipe(function: ast.FunctionDef) -> bool:
+    """It can be called without arguments."""
+    return len(function.args.args) == len(function.args.defaults)
 
 
 def _is_config(value: Any) -> bool:
@@ -76,6 +90,7 @@ class _Module:
     imports: dict[str, str]  # the module of each imported name
     constants: dict[str, ast.expr]
     steps: list[int]  # shared by all the modules of one reading
+    drops_qk_norm: bool | None  # in a loop over the layers, which is not followed
 
     def call(self, name: str, given: list[Any], stated: dict[str, Any], depth: int) -> Any:
         function = self.functions[name]
@@ -117,6 +132,10 @@ class _Module:
             case ast.Attribute(value=owner, attr=field):
                 table = inner(owner)
                 return table.get(field, unknown_value) if isinstance(table, dict) else unknown_value
+            case ast.Subscript(value=owner, slice=ast.Constant(value=key)):
+                table = inner(owner)
+                found = isinstance(table, dict) and str(key) in table
+                return table[str(key)] if found else unknown_value
             case ast.List(elts=parts) | ast.Tuple(elts=parts):
                 return {str(place): inner(part) for place, part in enumerate(parts)}
             case ast.Dict(keys, parts) if all(isinstance(key, ast.Constant) for key in keys):
@@ -132,12 +151,19 @@ class _Module:
                 first = given[0] if given else None
                 if called.endswith("replace") and isinstance(first, dict):
                     return first | stated
+                if called.endswith(_TRANSFORMS) and isinstance(first, dict) and given[1:]:
+                    return first | {f"transforms{len(first)}": given[1]}
+                if called == "build_model_config":
+                    stated |= _flavor_of(self.imports.get(called, ""), stated.get("seq_len"))
                 if called == "dict":
                     return stated
                 if home := self._defining(called):
                     return home.call(called, given, stated, depth + 1)
                 if called.endswith(".build().convert"):  # a converter, applied by hand
-                    stated["converter"] = names.get(called.partition(".")[0])
+                    converter = names.get(called.partition(".")[0])
+                    if isinstance(first, dict):
+                        return first | {f"converter{len(first)}": converter}
+                    stated["converter"] = converter
                 return {CALLED: called.removesuffix(".Config"), FIRST: first, **stated}
             case ast.Name():
                 return unknown_value
@@ -148,11 +174,17 @@ class _Module:
         source = self.imports.get(name, "")
         if name in self.functions:
             return self
-        if not source.endswith("config_registry"):
+        if not (source.endswith("config_registry") or source.startswith("torchtitan_recipes")):
             return None
         file = module_near(self.path, source)
         other = _module(file, self.steps) if file and not file.samefile(self.path) else None
         return other if other and name in other.functions else None
+
+
+def _flavor_of(package: str, seq_len: Any) -> dict[str, Any]:
+    family = package.removesuffix(".flavors").rpartition(".")[2]
+    longest = _LONGEST.get(family, mark(f"the longest context of {family}"))
+    return {FAMILY: family, "max_context_length": seq_len or longest}
 
 
 def _module(path: Path, steps: list[int], text: str | None = None) -> _Module:
@@ -174,6 +206,7 @@ def _module(path: Path, steps: list[int], text: str | None = None) -> _Module:
         },
         {ast.unparse(node.targets[0]): node.value for node in body if isinstance(node, ast.Assign)},
         steps,
+        bool(re.search(r"\.qk_norm *= *None", text)) or None,
     )
 
 

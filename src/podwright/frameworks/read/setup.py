@@ -1,14 +1,32 @@
 """`Setup`: what a reader understood of a file."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 from podwright.base.files import packaged_toml
 from podwright.frameworks.read.values import Setting, Values
 
 _OFF = ("", "false", "none", "0", "0.0", "[]", "{}", "auto")
+
+
+Needs = Literal["more", "less", "unknown"]
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A setting that is not priced, and how far it could move the answer.
+
+    With `needs`, the run is other work than what is priced, and takes more or less
+    memory than that. Without, the setting moves parts of the memory by at most a share of each.
+    """
+
+    text: str
+    needs: Needs | None = None
+    saves: Mapping[str, float] = field(default_factory=dict)
+    adds: Mapping[str, float] = field(default_factory=dict)
+    settled_by: str | None = None  # an option that, if it is given, leaves no doubt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,12 +41,12 @@ class Setup:
     framework: str
     settings: tuple[Setting, ...]
     words: Mapping[str, str]  # for changes, as data/frameworks.toml describes
-    cautions: tuple[str, ...] = ()  # what could overturn the answer
-    unmodelled: tuple[str, ...] = ()
+    cautions: tuple[str, ...] = ()  # faults of the file itself
+    unmodelled: tuple[Doubt, ...] = ()
     notes: tuple[str, ...] = ()
+    longest_only: bool = False  # examples may be shorter than the sequence that is priced
     derives_micro_batch: bool = False  # from the batch and the accumulation
     overlaps_from_zero: int | None = None  # the stage from which dp traffic overlaps unasked
-    widens_weights: bool = False  # the trained ones, to fp32, whatever the optimizer
     in_fp32: tuple[Setting, ...] = ()  # what follows if the run turns out to be in fp32
 
 
@@ -36,15 +54,16 @@ def words_of(*tables: str) -> dict[str, str]:
     return {key: words for table in tables for key, words in _tables()[table]["words"].items()}
 
 
-def remarks(values: Values, table: str, kind: str = "unmodelled") -> Iterator[str]:
+def remarks(values: Values, table: str) -> Iterator[Doubt]:
     """On the keys that the file sets to something other than their usual value."""
-    for why, keys in _tables()[table].get(kind, {}).items():
-        usual = (key.partition("=") for key in keys)
+    for why, entry in _tables()[table]["unmodelled"].items():
+        reach = dict(entry) if isinstance(entry, dict) else {"keys": entry}
+        usual = (key.partition("=") for key in reach.pop("keys"))
         found = [
             key for key, _, value in usual if values.peek(key) not in (*_OFF, *value.split("|"))
         ]
         if found:
-            yield f"{', '.join(map(values.spelt, found))}: {why}"
+            yield Doubt(f"{', '.join(map(values.spelt, found))}: {why}", **reach)
 
 
 @cache

@@ -51,10 +51,11 @@ class Script:
     scope: Scope = field(default_factory=Scope)
 
 
-def read_script(path: Path) -> Script:
+def read_script(path: Path, text: str | None = None) -> Script:
+    """`text` is a script that the file at `path` holds."""
     walk = _Walk(path, Script())
     try:
-        walk.source(path)
+        walk.source(path, text)
     except (InputError, RecursionError) as error:
         cause = error if isinstance(error, InputError) else "it nests too deep"
         raise InputError(f"{path} cannot be read as a shell script: {cause}.") from None
@@ -93,8 +94,8 @@ class _Walk:
     doubts: int = 0  # how many of the conditions around here are unknown
     exited: bool = False
 
-    def source(self, path: Path) -> None:
-        self._follow(read_text(path, MAX_SCRIPT_BYTES))
+    def source(self, path: Path, text: str | None = None) -> None:
+        self._follow(read_text(path, MAX_SCRIPT_BYTES) if text is None else text)
 
     def _follow(self, text: str) -> None:
         self._spend(len(text))

@@ -1,7 +1,7 @@
 """A torchtitan configuration: TOML up to 0.2.2, a Python function since, and flags over either.
 
 Names and defaults: config_manager.py at commit d7cabfb6 (2024) and in 0.1.0, config/job_config.py
-in 0.2.2, and config/configs.py and trainer.py at commit b5bcd76c.
+in 0.2.2, config/configs.py and trainer.py at commit b5bcd76c (0.3), and config/ in 0.4.0.
 """
 
 import re
@@ -13,11 +13,10 @@ from typing import Any
 
 from podwright.base.files import read_toml
 from podwright.frameworks.read.command_line import Launch, chips_asked
-from podwright.frameworks.read.nearby import file_near, named_model, preset_for
+from podwright.frameworks.read.nearby import file_near
 from podwright.frameworks.read.python_config import (
     CALLED,
-    FAMILY,
-    FIRST,
+    OF_RECIPES,
     module_near,
     read_config_function,
 )
@@ -29,24 +28,18 @@ from podwright.frameworks.read.torchtitan_keys import (
     partly_modelled,
     vpp_of,
 )
+from podwright.frameworks.read.torchtitan_model import BASE, model_in
 from podwright.frameworks.read.unknown import mark
 from podwright.frameworks.read.values import (
-    NotKnownError,
     Setting,
     Values,
     flattened,
 )
-from podwright.model.load import load_model
 from podwright.model.spec import ModelSpec
 
-_PRESETS = {
-    "llama3-1b": "llama-3.2-1b",
-    "llama3-3b": "llama-3.2-3b",
-    "deepseek-v3-671b": "deepseek-v3",
-}
-_BASE = "base"  # under this key stands a config that the file starts from, and that is not here
 # What differs most between the configs that torchtitan ships, and so has no default behind one.
 _ASKED = ("seq_len", "micro_batch", "tp", "recompute")
+_COMPILED_REGIONS = ("fused_rotary", "fused_activation")
 
 
 def from_toml(path: Path, table: Mapping[str, Any], model: ModelSpec | None) -> Setup:
@@ -61,7 +54,7 @@ def _with_gaps(content: dict[str, Any]) -> dict[str, Any]:
     """Mark what comes from functions that are not here."""
     gaps = {}
     if "Trainer" not in str(content.get(CALLED)):
-        gaps[_BASE] = content.get(CALLED, "its base")
+        gaps[BASE] = content.get(CALLED, "its base")
     for key, maker in content.items():
         table, _, name = key.rpartition(".")
         priced = table.startswith(("training", "parallelism", "compile"))
@@ -76,7 +69,7 @@ def from_script(path: Path, script: Script, launch: Launch, model: ModelSpec | N
     module = str(flags.get("module") or variables.get("MODULE", "llama3"))
     function = str(flags.get("config") or variables.get("CONFIG", ""))
     file = file_near(path, toml) if toml else module_near(path, module)
-    base: dict[str, Any] = {_BASE: toml or function} if toml or function else {}
+    base: dict[str, Any] = {BASE: toml or function} if toml or function else {}
     written = (text for name, text in script.written.items() if Path(name).name == f"{module}.py")
     if function and (text := next(written, None)):
         base = _with_gaps(read_config_function(path, function, text))
@@ -91,7 +84,7 @@ def from_script(path: Path, script: Script, launch: Launch, model: ModelSpec | N
     return replace(
         setup,
         settings=(*setup.settings, *chips),
-        cautions=(*launch.cautions, *setup.cautions),
+        cautions=launch.cautions,
         notes=(*setup.notes, *launch.notes),
     )
 
@@ -105,17 +98,24 @@ def _dotted(launch: Launch) -> Iterator[tuple[str, Any]]:
 
 
 def _setup(values: Values, model: ModelSpec | None, kind: str) -> Setup:
-    own = list(values.settings({"model": _model}))
+    own = list(values.settings({"model": model_in}))
     readers = READERS | {"vpp": partial(vpp_of, model=model or own[0].value)}
     if kind == "python":
         readers["loss"] = lambda v: "chunked" if "chunked" in v.text(f"loss.{CALLED}") else "full"
+    current = kind == "python" and _is_current(values)
+    if current:
+        del readers["compile"], readers["compiled_loss"]
     settings = [*own, *values.settings(readers)]
-    if values.has(_BASE):
-        settings = [_behind(setting, values.peek(_BASE)) for setting in settings]
+    if kind == "python" and not current:  # 0.4 compiles these two unasked
+        settings += [Setting(name, False, "derived") for name in _COMPILED_REGIONS]
+    if values.has(BASE):
+        settings = [_behind(setting, values.peek(BASE)) for setting in settings]
     old = values.has("training.tensor_parallel_degree", "training.data_parallel_degree")
     year = "" if kind == "python" else ":2024" if old else ":2025"
     tables = ["torchtitan", f"torchtitan-{kind}", *["torchtitan-tokens"] * counts_tokens(values)]
-    words = words_of(*["torchtitan-2024"] if old else tables)
+    words = words_of(*["torchtitan-2024"] if old else [*tables, *["torchtitan-0-4"] * current])
+    if current:
+        del words["compile=true"], words["precision=fp8"]
     if kind == "python":
         words = {key: text.replace("= true", "= True") for key, text in words.items()}
     if values.has("training.compile"):
@@ -131,26 +131,15 @@ def _setup(values: Values, model: ModelSpec | None, kind: str) -> Setup:
     )
 
 
+def _is_current(values: Values) -> bool:
+    """0.4 renamed its sections, and moved its recipes to a package of their own."""
+    renamed = values.has(f"model.{CALLED}", "activation_remat", "optim")
+    return renamed or values.on(OF_RECIPES) or "torchtitan_recipes" in values.peek("module")
+
+
 def _behind(setting: Setting, base: str) -> Setting:
     if setting.origin != "default":
         return setting
     if setting.name in _ASKED:
         return Setting(setting.name, None, "unknown", f"it is set in {base}, which is not here")
     return Setting(setting.name, setting.value, "assumed", f"the default, as {base} is not here")
-
-
-def _model(values: Values) -> ModelSpec:
-    if values.has("model_spec.model"):
-        raise NotKnownError("its code changes the model's shape")
-    flavor = values.text(f"model_spec.{FIRST}", "model.flavor")
-    assets = values.peek("hf_assets_path") or values.peek("model.hf_assets_path")
-    family = values.text("model.name", FAMILY, "module") or values.path.absolute().parent.name
-    names = (f"{family}-{flavor}", values.peek(_BASE).rpartition("/")[2].removesuffix(".toml"))
-    for name in (name.replace("_", "-") for name in names):
-        if preset := _PRESETS.get(name) or preset_for(re.sub(r"^llama(?=\d)", "llama-", name)):
-            return load_model(preset)
-    if family == "qwen3" and re.fullmatch(r"[\d.]+b", flavor):
-        return named_model(values.path, f"Qwen/Qwen3-{flavor.upper()}")
-    if flavor and flavor in assets.rpartition("/")[2] and "debug" not in flavor:
-        return named_model(values.path, str(values.get("hf_assets_path", "model.hf_assets_path")))
-    raise NotKnownError(f"no preset has the shape of its model{f' ({flavor})' * bool(flavor)}")

@@ -9,7 +9,10 @@ from functools import partial
 from podwright.frameworks.read.python_config import (
     CALLED,
 )
+from podwright.frameworks.read.setup import Doubt
+from podwright.frameworks.read.trainer import targets_named
 from podwright.frameworks.read.values import (
+    Assumed,
     NotKnownError,
     Reader,
     Values,
@@ -27,14 +30,18 @@ _POLICIES = {
     **{"none": "none", "full": "full", "selective": "per-op", "memory_budget": "per-op"},
     **{"fullac": "full", "selectiveac": "per-op", "memorybudgetac": "per-op"},
     "activationcheckpointconfig": "per-op",
+    **{"fullactivationrematconfig": "full", "defaultactivationrematconfig": "per-op"},
+    "activationrematconfig": "per-op",
 }
 _TARGETS = {f"w{name}": name for name in "qkvo"} | {"wkv": "k+v", "wqkv": "q+k+v"}
-_TARGETS |= {"w1": "gate", "w2": "down", "w3": "up"}
+_TARGETS |= {"w1": "gate", "w2": "down", "w3": "up", "w13": "gate+up"}
+_STAGE = re.compile(r"parallelism\.\w*per_model_part\.\d+")
 _MICRO_TOKENS = "training.num_tokens_per_microbatch_per_dp_rank"
 _STEP_TOKENS = "training.num_tokens_per_train_step"
 _LENGTH = ("training.max_context_length", "training.seq_len")
 _LOCAL_BATCH = ("training.local_batch_size", "training.batch_size")
-_CHECKPOINTS = ("activation_checkpoint.mode", f"activation_checkpoint.{CALLED}")
+_REMATS = ("activation_checkpoint", "activation_remat")
+_CHECKPOINTS = ("activation_checkpoint.mode", *(f"{table}.{CALLED}" for table in _REMATS))
 _EVERY = "activation_checkpoint.selective_ac_option"
 
 
@@ -103,7 +110,7 @@ def vpp_of(values: Values, model: ModelSpec | None) -> int:
         return 1
     stages = values.text(*_parallel("pipeline_parallel_split_points")).count("layers") + 1
     cuts = values.content.get("parallelism.module_fqns_per_model_part")
-    listed = [key for key in values.content if re.fullmatch(r".*per_model_part\.\d+", key)]
+    listed = [key for key in values.content if _STAGE.fullmatch(key)]
     if (each := values.whole("parallelism.pipeline_parallel_layers_per_stage")) and model:
         ends = (
             f"parallelism.pipeline_parallel_{end}_stage_less_layers" for end in ("first", "last")
@@ -123,29 +130,33 @@ def _zero(values: Values) -> int:
 
 
 def _recompute(values: Values) -> str:
-    if values.peek("activation_checkpoint") == "none" and not values.has(*_CHECKPOINTS):
-        return values.text("activation_checkpoint")
+    if "none" in map(values.peek, _REMATS) and not values.has(*_CHECKPOINTS):
+        return values.text(*_REMATS)
     policy = values.pick(_POLICIES, *_CHECKPOINTS, default="selective")
     return "full" if policy == "per-op" and values.text(_EVERY) == "1" else policy
 
 
 def _converter(values: Values, kind: str) -> str | None:
     """The key under which the model is converted in that way."""
-    keys = (key for key in values.content if re.search(rf"converter(s|.*\.{CALLED})$", key))
+    keys = (
+        key
+        for key in values.content
+        if re.search(rf"converters$|(converter|transforms).*\.{CALLED}$", key)
+    )
     key = next((key for key in keys if re.search(kind, values.peek(key))), None)
     return key if key and values.get(key) else None
 
 
 def _lora(values: Values) -> int | None:
-    key = _converter(values, "loraconverter")
+    key = _converter(values, "lora")
     return values.whole(f"{key.removesuffix(CALLED)}rank") or 8 if key else None
 
 
-def _lora_targets(values: Values) -> str | None:
-    key = _converter(values, "loraconverter")
+def _lora_targets(values: Values) -> str | Assumed | None:
+    key = _converter(values, "lora")
     listed = f"{(key or '').removesuffix(CALLED)}target_modules."
     modules = [values.peek(name) for name in values.content if name.startswith(listed)]
-    return "+".join(_TARGETS.get(module, "all") for module in modules) or None if key else None
+    return targets_named(modules, _TARGETS) or None if key else None
 
 
 def _compiles(part: str, values: Values) -> bool:
@@ -161,7 +172,8 @@ def _precision(values: Values) -> str:
 
 
 def _optimizer(values: Values) -> str:
-    narrow = "bf16" in values.text("optimizer.implementation")
+    moments = [key for key in values.content if re.fullmatch(r"optim\..*moment_dtype", key)]
+    narrow = bool(re.search("bf16|bfloat16", values.text("optimizer.implementation", *moments)))
     return "adamw-bf16" if narrow or values.text("training.dtype") == "bfloat16" else "adamw"
 
 
@@ -171,12 +183,24 @@ def _offload(values: Values) -> str:
     return "optimizer+parameters" if _zero(values) == 3 else "optimizer"
 
 
-def partly_modelled(values: Values) -> Iterator[str]:
+def _tp_overlap(values: Values) -> bool:
+    keys = ("compile.enable_async_tensor_parallel", *_parallel("enable_async_tensor_parallel"))
+    return bool(_converter(values, "asynctensorparallel")) or values.on(*keys)
+
+
+def partly_modelled(values: Values) -> Iterator[Doubt]:
+    if _converter(replace(values, consulted={}), "nvfp4"):
+        yield Doubt("NVFP4: 4-bit matmuls are not priced", "unknown")
+    if _converter(replace(values, consulted={}), "distmoe"):
+        yield Doubt(
+            "DistMoeTransform: its kernels and its pool of memory are not priced", "unknown"
+        )
     mode = next(filter(None, map(values.peek, _CHECKPOINTS)), "")
     # The TOML files' default is every second layer.
     every = values.peek(_EVERY) or ("op" if values.has(CALLED) else "2")
     if (mode in ("", "selective") and every not in ("op", "1")) or "budget" in mode:
-        yield "checkpointing every n-th layer, or to a budget: priced as per-op, which keeps half"
+        text = "checkpointing every n-th layer, or to a budget: priced as per-op, which keeps half"
+        yield Doubt(text, saves={"activations": 0.3}, adds={"activations": 0.3})
 
 
 def _chips(values: Values) -> int | None:
@@ -211,7 +235,5 @@ READERS: dict[str, Reader] = {
     "compiled_loss": partial(_compiles, "loss"),
     "lora": _lora,
     "lora_targets": _lora_targets,
-    "tp_overlap": lambda v: v.on(
-        "compile.enable_async_tensor_parallel", *_parallel("enable_async_tensor_parallel")
-    ),
+    "tp_overlap": _tp_overlap,
 }

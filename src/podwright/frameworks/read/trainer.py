@@ -1,14 +1,14 @@
 """What recipes for Hugging Face's Trainer share, whichever tool reads them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from podwright.base.errors import quoted
 from podwright.base.files import read_json
 from podwright.frameworks.read import deepspeed
 from podwright.frameworks.read.nearby import file_near, named_model
-from podwright.frameworks.read.setup import remarks, words_of
+from podwright.frameworks.read.setup import Doubt, remarks, words_of
 from podwright.frameworks.read.values import Assumed, NotKnownError, Setting, Values, flattened
 from podwright.model.spec import ModelSpec
 
@@ -17,19 +17,23 @@ _TARGETS = {
     **{name: name for name in ("all", "q", "k", "v", "o", "gate", "up", "down")},
     **{"query": "q", "key": "k", "value": "v", "qkv": "q+k+v", "out": "o"},
 }
-_HYBRID = "hybrid sharding: priced as full, unless you give a node's chips as --fsdp-group"
+# Whole names, in families that do not call their matrices q_proj and so on.
+_MODULES = {"c_attn": "q+k+v", "w_pack": "q+k+v", "c_proj": "o+down", "dense": "o"}
+_MODULES |= dict.fromkeys(("c_fc", "fc1", "dense_h_to_4h", "w3"), "up") | {"w1": "gate"}
+_MODULES |= dict.fromkeys(("fc2", "dense_4h_to_h", "w2"), "down")
+# A router or a shared expert, whose name would pass for a matrix of every routed expert.
+_SMALL = re.compile(r"(^|\.)gate$|router|shared_expert")
+_HYBRID = "hybrid sharding: give a node's chips as --fsdp-group, or it is priced over all"
+_PAGED = "it moves its state to the host when the chip is full, which is not priced"
 
 
 class Sharding(NamedTuple):
     settings: list[Setting]
     words: dict[str, str]
-    unmodelled: list[str]
+    unmodelled: list[Doubt]
     keeps_master: bool  # DeepSpeed and FSDP keep fp32 weights for the optimizer
     overlaps_from_zero: int | None = None
-
-    @property
-    def is_fsdp(self) -> bool:
-        return any(setting.name == "fsdp" for setting in self.settings)
+    is_fsdp_2: bool = False
 
 
 def model_under(values: Values, *keys: str) -> ModelSpec:
@@ -38,27 +42,49 @@ def model_under(values: Values, *keys: str) -> ModelSpec:
     return named_model(values.path, str(values.get(*keys)).strip())
 
 
-def optimizer_named(name: str, *, fp32_state: bool) -> str | Assumed:
+def optimizer_named(name: str, *, fp32_weights: bool) -> str | Assumed:
     """`name` is one of the Trainer's `optim`, or of Axolotl's own."""
     if name in ("adafactor", "muon", "sgd"):
         return name
-    usual = "adamw" if fp32_state or "32bit" in name else "adamw-bf16"
-    plain = "adamw" in name and not re.search("galore|apollo|4bit|flash", name)
-    nearest = "adamw-8bit" if re.search("[48]bit|fp8", name) else usual
-    return nearest if plain or not name else Assumed(nearest, f"the nearest to {quoted(name)}")
+    nearest = "adamw" if fp32_weights else "adamw-bf16"
+    if re.search("[48]bit|fp8", name):
+        nearest = "paged-adamw-8bit" if "paged" in name else "adamw-8bit"
+    elif "paged" in name:
+        nearest = "paged-adamw"
+    return nearest if _is_priced(name) else Assumed(nearest, f"the nearest to {quoted(name)}")
 
 
-def targets_named(modules: Iterable[object]) -> str | Assumed:
-    """Modules' names, or a regular expression over them."""
+def _is_priced(optimizer: str) -> bool:
+    plain = "adamw" in optimizer and not re.search("galore|apollo|4bit|flash", optimizer)
+    return plain or optimizer in ("", "adafactor", "muon", "sgd")
+
+
+def optimizer_doubts(values: Values, key: str) -> Iterator[Doubt]:
+    name = values.peek(key)
+    if not _is_priced(name):  # some keep three moments, and some step during the backward pass
+        text = f"{values.spelt(key)}: this optimizer is priced as the nearest AdamW"
+        yield Doubt(text, saves={"optimizer": 1, "gradients": 1}, adds={"optimizer": 0.5})
+    elif "paged" in name:
+        yield Doubt(f"{values.spelt(key)}: {_PAGED}", saves={"optimizer": 1, "allocator": 0.5})
+
+
+def targets_named(modules: Iterable[object], own: Mapping[str, str] = _MODULES) -> str | Assumed:
+    """Modules' names, or a regular expression over them. An unknown one is left out."""
     found: dict[str, None] = {}
+    unknown = []
     for module in map(str, modules):
-        known = [
-            _TARGETS[word] for word in re.findall("[a-z]+", module.lower()) if word in _TARGETS
-        ]
-        if not known:
-            return Assumed("all", f"{quoted(module)} is no module that is known here")
-        found |= dict.fromkeys("+".join(known).split("+"))
-    return "+".join(found)
+        name = module.lower()
+        words = [_TARGETS[word] for word in re.findall("[a-z]+", name) if word in _TARGETS]
+        known = own.get(name.rpartition(".")[2]) or "+".join(words)
+        if known and not _SMALL.search(name):
+            found |= dict.fromkeys(known.split("+"))
+        else:
+            unknown.append(quoted(module))
+    if not unknown:
+        return "+".join(found)
+    stand_in = "" if found else "; q stands for them"
+    why = f"without the adapters of {', '.join(unknown)}, which are not known here{stand_in}"
+    return Assumed("+".join(found) or "q", why)
 
 
 def listed(values: Values, key: str) -> list[object]:
@@ -82,7 +108,8 @@ def sharding(values: Values) -> Sharding:
     hybrid = any(
         "hybrid" in values.peek(key) for key in ("fsdp", *fsdp_option("sharding_strategy"))
     )
-    return Sharding(settings, words, [_HYBRID] * hybrid, keeps_master=True)
+    unmodelled = [Doubt(_HYBRID, "more", settled_by="fsdp_group")] * hybrid
+    return Sharding(settings, words, unmodelled, keeps_master=True, is_fsdp_2=not is_first)
 
 
 def fsdp_option(name: str) -> tuple[str, str]:

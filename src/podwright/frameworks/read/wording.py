@@ -26,13 +26,6 @@ def options_changed(tweak: Tweak, old: Layout) -> dict[str, int | str]:
     }
 
 
-def hides_wide_weights(setup: Setup, job: Job, layout: Layout) -> bool:
-    """A plain loop with a lean optimizer is priced with 16-bit weights, which some tools widen."""
-    on_deepspeed = job.stack.deepspeed_zero and layout.zero > 0
-    lean = job.optimizer != "adamw" and job.precision != "fp32" and not job.lora
-    return setup.widens_weights and lean and not on_deepspeed
-
-
 def said(tweak: Tweak, job: Job, old: Layout, setup: Setup, settings: Settings) -> str | None:
     """None if the framework has no words for some part of it."""
     new = tweak.row.row(0)
@@ -67,8 +60,6 @@ def _edits(
         unsaid = settings["expert_tp"].value if "expert_tp" in settings else new.tp
         if (split := int(expert_tp(job, tweak.row)[0])) != unsaid:
             yield "expert_tp", split
-    if tweak.change.knob == "optimizer" and hides_wide_weights(setup, tweak.change.job, new):
-        yield "narrow_weights", True
     # Where the file gives no whole batch, another dp or micro-batch would change it.
     regrouped = new.dp * new.micro_batch != old.dp * old.micro_batch
     in_rounds = "accumulation in a pipeline" in setup.words and max(new.pp, old.pp) > 1

@@ -51,7 +51,12 @@ TARGETS = {
         Target("megatron", megatron, relatives=("nemo",), drops_scaling=megatron.drops_scaling),
         Target("torchtitan", torchtitan, as_run=torchtitan.as_run),
         Target("deepspeed", deepspeed),
-        Target("transformers", transformers, chips=("gpu", "cpu"), relatives=("swift",)),
+        Target(
+            "transformers",
+            transformers,
+            chips=("gpu", "cpu"),
+            relatives=("swift", "trl", "axolotl", "llama-factory"),
+        ),
         Target("maxtext", maxtext, chips=("tpu", "gpu")),
         Target("podwright", engine, chips=("gpu", "cpu")),
     )

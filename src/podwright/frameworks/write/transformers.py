@@ -13,6 +13,7 @@ from podwright.model.inputs import kind_of
 from podwright.model.spec import LatentAttention, ModelSpec
 from podwright.training.job import Job
 from podwright.training.layout import Layouts
+from podwright.training.optimizers import OF_BITSANDBYTES
 from podwright.training.rules import Rule
 
 VERSION = f"transformers 5.27.1 and PEFT 0.22.0, with {zero.VERSION} for ZeRO"
@@ -20,6 +21,8 @@ _OPTIMIZERS = {
     "adamw": "adamw_torch",
     "adamw-bf16": "adamw_torch",
     "adamw-8bit": "adamw_bnb_8bit",
+    "paged-adamw": "paged_adamw_32bit",
+    "paged-adamw-8bit": "paged_adamw_8bit",
     "adafactor": "adafactor",
     "sgd": "sgd",
 }
@@ -236,7 +239,7 @@ def _notes(run: Run, *, from_scratch: bool) -> Iterator[str]:
     packages = {
         "deepspeed": zero.zero_stage(run),
         "liger-kernel": job.stack.chunks_loss,
-        "bitsandbytes": job.optimizer == "adamw-8bit"
+        "bitsandbytes": job.optimizer in OF_BITSANDBYTES
         or (job.lora and job.lora.base_precision in ("int8", "nf4", "fp4")),
     }
     if needed := [name for name, used in packages.items() if used]:
