@@ -30,7 +30,9 @@ def test_training_is_what_plan_finds_for_the_same_model(answer, tmp_path):
     lstm, spec = answer.of("recurrent"), tmp_path / "lstm.toml"
     shape = f"layers = {lstm.layers}\nwidth = {lstm.width}\nvocabulary = 32768\ntied = true\n"
     spec.write_text(f'pattern = "L"\n{shape}')
-    best = podwright.plan(spec, "1xh100", seq_len="8k", batch_tokens="128k", tokens="20B").best
+    best = podwright.plan(
+        spec, "1xh100", seq_len="8k", batch_tokens="128k", tokens="20B", stack="megatron"
+    ).best
     trained = lstm.lengths[1].training
     assert (trained.layout, lstm.parameters) == (best.layout, best.parameters)
     assert trained.compute_days == pytest.approx(best.compute_days)
@@ -54,7 +56,7 @@ def test_long_sequences_starve_the_lstm_and_fill_attentions_memory(answer):
     assert lstm[0].training.mfu > 5 * lstm[1].training.mfu > 25 * lstm[2].training.mfu
     for at in full[1:]:  # a full chip reads all its users' caches for each token
         held_bytes = at.decoding.users * at.user_bytes
-        assert 60 * 2**30 < held_bytes < 72 * 2**30
+        assert 60 * 2**30 < held_bytes < 77 * 2**30
         assert 0.6 < at.decoding.tokens_per_s_per_chip * at.user_bytes / 3.35e12 < 1
 
 

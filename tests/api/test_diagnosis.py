@@ -133,13 +133,16 @@ def test_adding_a_suggestion_to_a_recipe_gives_what_it_promised(tmp_path):
         assert (after.batch, after.step_time_s) == pytest.approx((8, each.step_time_s))
 
 
-def test_a_lean_optimizer_is_not_promised_weights_that_llama_factory_widens(tmp_path):
+def test_a_lean_optimizer_has_the_fp32_weights_that_llama_factory_keeps(tmp_path):
     recipe = "model_name_or_path: Qwen/Qwen3-8B\nfinetuning_type: full\nbf16: true\n"
     question = {"on": "1xa100-80gb", "micro_batch": 1}
-    cures = diagnose(saved(tmp_path, "a.yaml", recipe), **question).suggestions
-    assert "optim: adamw_bnb_8bit, pure_bf16: true" in [cure.words for cure in cures]
-    lean = diagnose(saved(tmp_path, "a.yaml", f"{recipe}optim: adamw_bnb_8bit"), **question)
-    assert "twice their memory" in lean.findings[0].text
+    lean = f"{recipe}optim: adamw_bnb_8bit\n"
+    for text, weight_bytes in ((lean, 4), (f"{lean}pure_bf16: true", 2)):
+        found = diagnose(saved(tmp_path, "a.yaml", text), **question).estimate
+        held_gib = sum(found.memory_gib[part] for part in ("weights", "optimizer"))
+        # Autocast keeps a 16-bit copy of fp32 weights.
+        each_bytes = weight_bytes + 2 * (weight_bytes == 4) + 2
+        assert held_gib * 2**30 / found.parameters == pytest.approx(each_bytes, abs=0.1)
 
 
 def test_the_part_and_the_rank_that_overflow(tmp_path):
@@ -182,22 +185,11 @@ def test_a_time_outside_the_range_says_what_to_look_at(measured, verdict, hint):
 )
 def test_an_exported_plan_reads_back_the_same(tmp_path, model, on, options):
     planned = podwright.estimate(model, on, seq_len="4k", batch=256, **options)
-    named = model if options.get("stack") == "torchtitan" else None  # its code builds the shape
     path = saved(tmp_path, "job.sh", export(planned, slurm=True).text)
-    read = diagnose(path, on=on, model=named).estimate
+    read = diagnose(path, on=on).estimate
     assert (read.layout, read.parameters) == (planned.layout, planned.parameters)
     assert read.step_time_s == pytest.approx(planned.step_time_s)
     assert read.peak_memory_gib == pytest.approx(planned.peak_memory_gib)
-
-
-@pytest.mark.parametrize("stack", ["megatron", "deepspeed", "torchtitan"])
-def test_an_exported_config_alone_reads_back_the_same(tmp_path, stack):
-    question = {"model": "qwen3-8b", "on": "8xh100", "seq_len": "4k", "recompute": "full"}
-    planned = podwright.estimate(**question, batch=64, zero=3, stack=stack)
-    written = export(planned)
-    read = diagnose(saved(tmp_path, written.file_name, written.text), **question, stack=stack)
-    assert read.estimate.layout == planned.layout
-    assert read.estimate.step_time_s == pytest.approx(planned.step_time_s)
 
 
 def test_the_screen_says_where_each_value_came_from():

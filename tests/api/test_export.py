@@ -20,7 +20,7 @@ def test_a_saved_plan_exports_as_the_answer_in_memory_does(tmp_path):
 def test_another_stacks_plan_is_priced_again_for_the_target():
     layout = {"zero": 3, "fsdp_group": 8, "micro_batch": 1, "recompute": "full"}
     theirs = planned(stack="torchtitan", **layout)
-    note, _ = export(planned(stack="megatron", **layout), "torchtitan").notes
+    (note,) = export(planned(stack="megatron", **layout), "torchtitan").notes
     assert "priced for megatron" in note
     assert f"{theirs.step_time_s:.3g} s a step" in note
     assert f"{theirs.peak_memory_gib:.1f} GiB" in note
@@ -29,7 +29,7 @@ def test_another_stacks_plan_is_priced_again_for_the_target():
 def test_an_override_carries_over_to_another_stack_and_a_default_does_not():
     layout = {"zero": 3, "recompute": "full"}
     assert "--compile" in export(planned(stack="megatron", **layout), "podwright").text
-    asked = planned(stack="torchtitan", compile=False, **layout)
+    asked = planned(stack="torchtitan:2025", compile=False, **layout)
     assert "--no-compile" in export(asked, "podwright").text
 
 

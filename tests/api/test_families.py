@@ -46,11 +46,12 @@ def test_plans_are_valid_saved_whole_and_marked_as_unmeasured(model, tmp_path):
         assert plan.fits
         assert 0 < plan.mfu < 1
         assert not any("cannot launch" in note for note in plan.notes)
-        assert any("Check that it runs" in note for note in plan.notes)
+        assert podwright.export(plan).text
         assert re.search("No run was measured.* of an? (enc|vision|model with)", plan.warnings[0])
     plans[-1].save(tmp_path / "plan.json")
     read, saved = podwright.estimate(plan=tmp_path / "plan.json"), plans[-1]
-    assert (read.inputs, read.layout, read.notes) == (saved.inputs, saved.layout, saved.notes)
+    notes = tuple(note for note in saved.notes if not note.startswith("This is for --stack"))
+    assert (read.inputs, read.layout, read.notes) == (saved.inputs, saved.layout, notes)
     assert read.time_s == pytest.approx(saved.time_s)
     assert read.memory_gib == pytest.approx(saved.memory_gib)
 
@@ -87,7 +88,9 @@ def test_tensor_parallelism_divides_a_scans_weights():
 
 def test_an_lstm_slows_with_length_at_fixed_tokens():
     def work_s(seq_len):
-        found = estimate("nano-lstm", "1xh200", seq_len=seq_len, batch=2**15 // seq_len)
+        found = estimate(
+            "nano-lstm", "1xh200", seq_len=seq_len, batch=2**15 // seq_len, stack="megatron"
+        )
         return found.step_time_s - found.time_s["overhead"]
 
     assert work_s(4096) > 4 * work_s(512) > 8 * work_s(64)
@@ -111,7 +114,7 @@ def test_refusals(model, options, message):
 
 
 def test_a_vision_model_is_spoken_of_in_images():
-    found = estimate("resnet-50", attention="standard")
+    found = estimate("resnet-50", attention="standard", stack="megatron")
     assert found.images_per_s == pytest.approx(16 / found.step_time_s)
     assert found.images_per_s_range[0] == pytest.approx(16 / found.step_time_s_range[1])
     assert estimate("bert-base").images_per_s is None
@@ -150,7 +153,7 @@ def test_a_table_of_runs_takes_the_same_sizes(tmp_path):
         table.writerows(row | shared for row in (*good, *bad.values()))
     rows = podwright.validate(tmp_path / "runs.csv").rows
     for asked, row in zip(good, rows[:4], strict=True):
-        expected = estimate(asked["model"], **layout).step_time_s
+        expected = estimate(asked["model"], **layout, stack="megatron").step_time_s
         assert row["predicted"]["step_time_s"] == pytest.approx(expected)
     for column, row in zip(bad, rows[4:], strict=True):
         assert f"column {column}:" in row["skipped"]

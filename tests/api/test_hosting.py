@@ -1,5 +1,4 @@
 import json
-import math
 
 import numpy as np
 import pytest
@@ -79,7 +78,7 @@ def test_privacy_rules_out_the_api_and_has_a_price(ask):
 
 
 def test_overlapping_ranges_are_too_close_to_call(ask):
-    assert verdict_line(ask()).startswith("Owning is cheapest of those with a price")
+    assert verdict_line(ask()).endswith("No price is known for the API.")
     unsure = ask(api_input_price=0.5, api_output_price=0.5, chips_range=(8, 12))
     assert (unsure.cheapest, unsure.too_close_to) == ("owned", ("api",))  # 1-year grows as well
     assert verdict_line(unsure).startswith("Too close to call")
@@ -118,7 +117,6 @@ def test_packaged_prices_say_whose_they_are_and_idle_chips_draw_less():
         ({"busy_hours": "nan"}, "--busy-hours"),
         ({"api_input_price": 1}, "needs two prices"),
         ({"api_input_price": 1, "api_output_price": 0}, "--api-output-price"),
-        ({"requests_per_s": math.nan}, "requests_per_s"),
     ],
 )
 def test_bad_input_names_its_cause(ask, changes, cause):

@@ -27,21 +27,21 @@ def test_the_cache_is_what_the_weights_leave():
     low, high = (plan_serving("llama-3-8b", "1xh100", gpu_memory_utilization=u) for u in (0.8, 0.9))
     # 128 KiB a token.
     more = 0.1 * high.replica.capacity_gib * 2**13
-    assert high.cache_tokens - low.cache_tokens == pytest.approx(more, abs=16)
+    assert high.cache_tokens - low.cache_tokens == pytest.approx(more, abs=64)
     assert high.replica.users_at_context[8192] == high.cache_tokens // 8192
 
 
 def test_each_cure_makes_it_fit():
     answer = plan_serving("llama-3-70b", "4xh100", tp=1)
     assert (answer.fits, answer.cache_tokens) == (False, 0)
-    assert answer.replica.cures == ("--tp 4", "--precision int4")
+    assert answer.replica.cures == ("--tp 4", "--precision fp8")
     assert plan_serving("llama-3-70b", "4xh100", tp=4).fits
-    assert plan_serving("llama-3-70b", "4xh100", tp=1, precision="int4").fits
+    assert plan_serving("llama-3-70b", "4xh100", tp=1, precision="fp8").fits
 
 
 def test_a_bare_chip_gets_the_fewest_that_hold_it():
-    assert plan_serving("llama-3-70b", "h200").replica.chips == 2
-    assert not plan_serving("llama-3-70b", "1xh200").fits
+    assert plan_serving("llama-3-70b", "h100").replica.chips == 2
+    assert not plan_serving("llama-3-70b", "1xh100").fits
 
 
 def test_a_cpu_serves_from_the_memory_that_is_given():

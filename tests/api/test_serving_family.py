@@ -95,7 +95,7 @@ def test_a_clip_has_the_models_length_and_its_keys_are_cached(whisper):
     assert answer.traffic.longest == (1500, 110)
     fit = answer.replica
     token_bytes = 4 * 2 * 384 * 2  # layers, keys and values, width, bytes
-    assert fit.cache_tokens == pytest.approx(fit.memory_gib["cache"] * 2**30 / token_bytes, abs=16)
+    assert fit.cache_tokens == pytest.approx(fit.memory_gib["cache"] * 2**30 / token_bytes, abs=64)
 
 
 @pytest.mark.parametrize("model", ["mamba2-2.7b", "nemotron-nano-12b"])

@@ -49,7 +49,7 @@ def check_refusal(result, message):
         (f"{JOB} --stack megatron:1999", "year '1999'"),
         (f"{JOB} --precision half", "Unknown precision 'half'.*bf16"),
         (f"{JOB} --offload everything", "Unknown offload.*activations"),
-        (f"{JOB} --network nan", "--network nan is out of range"),
+        (f"{JOB} --network nan", "--network 'nan' is out of range"),
         (f"{JOB} --chips-per-node 3", "not whole nodes of 3"),
         (f"{JOB} --axis-order xyz", "needs a torus"),
         (f"{JOB} --out .", "Cannot write .*it is a folder"),

@@ -55,7 +55,7 @@ def test_the_headline_cost_keeps_the_doubt_about_the_price_apart():
     assert "the cheapest to the dearest provider" in spread
     assert "provider" not in firm
     assert re.findall(r"Cost .*\S", spread) == re.findall(r"Cost .*\S", firm)
-    assert "binds for its whole term" in head("--terms 3-year")
+    assert "of a $273k 3-year" in head("--terms 3-year")
 
 
 def test_json_has_plain_numbers_inside_their_ranges():

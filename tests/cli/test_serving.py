@@ -72,7 +72,7 @@ def test_no_fleet_exits_with_1_and_names_the_target(ask):
         ("--on 8xh100 --tp 3", "does not divide"),
         ("--on h100 --rate 5", "--input-tokens"),
         (f"--on h100 --rate 0 {CHAT}", "600/min"),
-        (f"--on h100 --rate 5/week {CHAT}", "600/min"),
+        (f"--on h100 --rate 5/fortnight {CHAT}", "600/min"),
         (f"--on h100 --rate 5 --concurrency 5 {CHAT}", "Keep one"),
         (f"--on h100 --rate 5 {CHAT} --ttft 1", "with a unit"),
         (f"--on h100 --rate 5 {CHAT} --percentile 100", "50 to 99.9"),

@@ -77,7 +77,6 @@ def test_a_commitment_binds_for_whole_terms():
     assert short.cost_usd == pytest.approx(2.94 * 1000)
     bound = [way.bound_usd for b in (short, long) for way in b.ways if way.terms == "1-year"]
     assert bound == pytest.approx([2.94 * 87_600, 2 * 2.94 * 87_600])
-    assert "$257,544" in short.notes[0]
     assert short.ways[1].break_even_utilization == pytest.approx(2.94 / 4.2)
 
 

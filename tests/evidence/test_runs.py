@@ -108,7 +108,7 @@ def test_a_model_beside_the_table_wins_over_a_preset(tmp_path, write_runs):
         ("outcome", "crashed"),
         ("memory_kind", "total"),
         ("step_time_s", "-1"),
-        ("step_time_s", "3 s"),
+        ("step_time_s", "3 GB"),
     ],
 )
 def test_a_bad_cell_is_named_and_the_other_rows_are_scored(write_runs, column, text):

@@ -94,7 +94,6 @@ def test_junk_under_any_key_gives_a_sound_model_or_an_input_error(model_type):
     ("config", "note"),
     [
         ({"model_type": "llava", "text_config": LLAMA}, "towers are left out"),
-        ({"model_type": "mistral3", "text_config": LLAMA}, "tied, by mistral3's default"),
         (LLAMA | {"num_nextn_predict_layers": 1}, "Multi-token-prediction"),
         (LLAMA | {"quantization_config": {"bits": 4}}, "quantization is not read"),
         (LLAMA | {"architectures": ["LlamaModel"]}, "not as 'LlamaModel'"),

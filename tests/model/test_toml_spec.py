@@ -82,7 +82,7 @@ def test_every_preset_is_a_valid_spec_with_a_source():
         assert table["source"]
         keys = (
             table.keys()
-            - {"family", "notes", "wrapper"}
+            - {"family", "notes", "wrapper", "scalars"}
             - ({"mlp_width"} if "-a" in name else set())
         )
         own = {key: table[key] for key in keys}
@@ -151,7 +151,7 @@ def test_junk_under_any_key_gives_only_input_errors():
     for name in ("gpt2", "gemma-3-27b", "deepseek-v3", "transformer-base", "nano-vit", "resnet-50"):
         table = packaged_toml("podwright.model", "presets.toml")[name]
         for broken in with_junk(
-            {key: table[key] for key in table.keys() - {"family", "notes", "wrapper"}}
+            {key: table[key] for key in table.keys() - {"family", "notes", "wrapper", "scalars"}}
         ):
             try:
                 read_spec(broken, name, name)

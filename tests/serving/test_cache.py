@@ -24,7 +24,7 @@ def test_windows_alone_hold_any_length_if_they_hold_one_window():
 
 
 def test_a_batch_agrees_with_a_list_of_lengths():
-    rng, batch, lengths, finals = np.random.default_rng(0), Batch(), {}, {}
+    rng, batch, lengths, finals = np.random.default_rng(0), Batch(16), {}, {}
     for _ in range(2000):
         request = int(rng.integers(12))  # evicted and finished names come back
         if request not in lengths:

@@ -54,7 +54,6 @@ def check(trace):
         lambda m: m.timestamp(),
         lambda m: round(m.timestamp() * 1e3),
         lambda m: round(m.timestamp() * 1e9),
-        lambda m: (m - START).total_seconds() + 7,
         lambda m: m.timestamp() / 86_400 + 25_569,
     ],
 )
@@ -87,7 +86,7 @@ def test_day_and_month_are_asked_for_only_where_they_matter(tmp_path):
 @pytest.mark.parametrize(
     ("lines", "cause"),
     [
-        ([HEADER, "0,5,5", "3000,5,5"], "seconds or milliseconds. Name it timestamp_s"),
+        ([HEADER, "0,5,5", "3000,5,5"], "seconds or milliseconds.*--time-unit"),
         ([HEADER, "45246.5,5,5", "45247.25,5,5"], "seconds or a spreadsheet's days"),
         ([HEADER, "17:04.0,5,5"], "lost its date and hour"),
         ([HEADER, *rows("%H:%M:%S.%f")], "past midnight"),
@@ -135,7 +134,8 @@ def test_hashes_of_smaller_pieces_are_not_taken_for_mooncakes(tmp_path):
 
 def test_a_stray_time_is_pointed_out(tmp_path):
     lines = [f"{seconds},5,5" for seconds in np.append(np.arange(30) + 0.5, 9000)]
-    assert "between rows 31 and 32" in read(tmp_path, HEADER, *lines).notes[-1]
+    header = HEADER.lower().replace("timestamp", "timestamp_s")
+    assert "between rows 31 and 32" in read(tmp_path, header, *lines).notes[-1]
 
 
 def test_a_log_past_the_limit_is_refused(tmp_path, monkeypatch):

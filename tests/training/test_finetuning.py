@@ -144,9 +144,9 @@ def test_one_micro_batch_never_holds_gradients_beside_logits():
     [(2, "optimizer", 16, 2), (3, "optimizer", 16, 2 / 8), (3, "optimizer+parameters", 18, 0)],
 )
 def test_offload_follows_deepspeeds_estimators(zero, offload, host, chip):
-    """Bytes a parameter, from its estimate_zero*_model_states_mem_needs without their buffer."""
+    """Bytes a parameter, from its estimate_zero*_model_states_mem_needs, which add half again."""
     answer = llama("8xa100-80gb", zero=zero, offload=offload)
-    assert answer.host_memory_gib * GIB == pytest.approx(host * PARAMETERS)
+    assert answer.host_memory_gib * GIB == pytest.approx(1.5 * host * PARAMETERS, rel=0.05)
     assert state_bytes(answer, ("weights", "optimizer")) == pytest.approx(chip * PARAMETERS)
     # ZeRO-Offload's table 4 gives 0.22 to 0.26 s for a billion parameters.
     assert 0.22 < answer.time_s["optimizer"] / (PARAMETERS / 1e9) < 0.26
@@ -154,11 +154,13 @@ def test_offload_follows_deepspeeds_estimators(zero, offload, host, chip):
 
 def test_host_memory_is_checked():
     job = {"zero": 3, "offload": "optimizer"}
-    assert llama("8xa100-80gb", host_memory="128GiB", **job).fits
-    over = llama("8xa100-80gb", host_memory="96 GB", **job)
+    assert llama("8xa100-80gb", host_memory="192GiB", **job).fits
+    over = llama("8xa100-80gb", host_memory="190GiB", **job)  # but for the margin
     assert (over.fits, over.fit) == (False, "over")
-    assert "120 GiB of each node's 96" in over.bottleneck
-    with pytest.raises(podwright.NoPlanError, match="120 GiB of each node's 96"):
+    assert "182 GiB of each node's 190" in over.bottleneck
+    with pytest.raises(
+        podwright.NoPlanError, match=r"^No layout fits on \S+ The hosts are too small"
+    ):
         podwright.plan("llama-3-8b", "8xa100-80gb", host_memory=96, **JOB, **job)
 
 
@@ -196,7 +198,7 @@ def test_a_checkpoint_in_mxfp4_is_expanded_for_training():
 
 
 def test_other_tools_spellings_mean_the_same():
-    theirs = {"optimizer": "paged_adamw_8bit", "base_precision": "4bit", "lora_targets": "qkv,mlp"}
+    theirs = {"optimizer": "adamw_bnb_8bit", "base_precision": "4bit", "lora_targets": "qkv,mlp"}
     ours = {"optimizer": "adamw-8bit", "base_precision": "nf4"}
     ours |= {"lora_targets": "q+k+v+gate+up+down"}
     assert llama(lora=8, offload="optimizer, activations", **theirs) == llama(

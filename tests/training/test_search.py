@@ -59,7 +59,7 @@ def test_the_space_is_that_of_plain_loops_and_has_no_duplicate(spec, on, stack, 
     [
         (DENSE, "4xa10", {"seq_len": 1024, "batch": 4}),
         (MOE, "2xh100", {"seq_len": 1024, "batch": 4}),
-        (DENSE, "4xtpu-v5e", {"seq_len": 2048, "batch": 2}),
+        (DENSE, "4xtpu-v5e", {"seq_len": 2048, "batch": 2, "stack": "generic"}),
     ],
     ids=["dense", "moe", "tpu"],
 )

@@ -5,6 +5,7 @@ import pytest
 
 import podwright
 from podwright import InputError, NoPlanError
+from podwright.frameworks.write.targets import bound_to_export
 from podwright.hardware.build import buildable_counts, resized
 from podwright.profile.profile import default_profile
 from podwright.training.search import price_space
@@ -40,7 +41,7 @@ def fits(job, chips, pins):
 def test_the_named_count_fits_and_no_smaller_one_does(model, chip, options, pins):
     on = f"{2 if pins else 1}x{chip}"
     error = failure(model, on, **options, **pins)
-    fewest, job = error.details["fewest_chips"], job_of(model, on, **options)
+    fewest, job = error.details["fewest_chips"], bound_to_export(job_of(model, on, **options))
     assert f"{fewest}x{job.cluster.chip.key}" in str(error)
     assert podwright.plan(model, f"{fewest}x{chip}", **options, **pins).best.fits
     fewer = takewhile(lambda chips: chips < fewest, buildable_counts(job.cluster))

@@ -85,7 +85,7 @@ def test_deepspeed_keys(tmp_path, content, name, value):
         ),
         (
             "adapter:\nlora_r: 8\noptimizer: paged_adamw_8bit",
-            {"lora": None, "optimizer": "adamw-8bit"},
+            {"lora": None, "optimizer": "paged-adamw-8bit"},
         ),
         ("micro_batch_size: 2\ngradient_accumulation_steps: 4", {"batch": 64}),
         ("gradient_checkpointing: offload", {"recompute": "full", "offload": "activations"}),
@@ -144,8 +144,8 @@ def test_a_recipes_deepspeed_file_is_read_or_else_its_name(tmp_path):
 
 def test_what_is_not_priced_is_named(tmp_path):
     setup = read_setup(saved(tmp_path, "a.yml", AXOLOTL + "rl: dpo\ntiled_mlp: true\nqat:"))
-    assert setup.cautions[0].startswith("rl: dpo")
-    assert [line.partition(":")[0] for line in setup.unmodelled[:-1]] == ["tiled_mlp"]
+    found = [(doubt.text.partition(":")[0], doubt.needs) for doubt in setup.unmodelled]
+    assert found == [("rl", "more"), ("tiled_mlp", None)]
 
 
 @pytest.mark.parametrize(

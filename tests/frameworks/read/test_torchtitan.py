@@ -132,3 +132,35 @@ def test_endless_or_broken_python_is_refused(tmp_path, line):
     path = saved(tmp_path, "a.py", PYTHON.replace("return config", f"{line}\n    return config"))
     with pytest.raises(InputError, match=r"nests too deep|not valid Python"):
         settings_of(path)
+
+
+RECIPES = """
+from torchtitan.models.llama3 import build_model_config
+
+def base(seq_len: int | None = None):
+    parallelism = ParallelismConfig(tensor_parallel_degree=4)
+    model = build_model_config("70B", seq_len=seq_len, parallelism=parallelism)
+    return Trainer.Config(
+        model=model,
+        parallelism=parallelism,
+        training=TrainingConfig(
+            num_tokens_per_microbatch_per_dp_rank=2 * model.max_context_length,
+            max_context_length=model.max_context_length,
+        ),
+        activation_remat=FullActivationRematConfig(),
+    )
+
+def adapted(seq_len: int = 4096):
+    config = base(seq_len=seq_len)
+    config.activation_remat = None
+    config.optim.optimizer = Container.Config(optimizers=[AdamW.Config(moment_dtype="bfloat16")])
+    return apply_transforms(config, [LoRATransform(rank=4, target_modules=["w13", "norm"])])
+"""
+
+
+def test_the_recipes_of_0_4(tmp_path):
+    path, names = saved(tmp_path, "a.py", RECIPES), ("seq_len", "micro_batch", "tp", "recompute")
+    assert values_of(f"{path}:base", "model", *names) == ("llama-3-70b", 131_072, 2, 4, "full")
+    assert values_of(f"{path}:adapted", *names) == (4096, 2, 4, "none")
+    trained = values_of(f"{path}:adapted", "lora", "lora_targets", "optimizer")
+    assert trained == (4, "gate+up", "adamw-bf16")

@@ -74,13 +74,13 @@ def test_megatron_gets_the_overlaps_and_fusions_that_were_priced(tmp_path):
 def test_torchtitan_gets_every_layer_in_one_stage():
     answer = planned(stack="torchtitan", pp=4, vpp=3, cp=2, zero=3, micro_batch=2)
     settings = constants(export(answer).text)
-    stages = settings["PARALLELISM"]["module_fqns_per_model_part"]
+    stages = settings["PARALLELISM"]["pipeline_parallel_module_fqns_per_model_part"]
     names = [name for stage in stages for name in stage]
     assert names == ["tok_embeddings", *(f"layers.{n}" for n in range(32)), "norm", "lm_head"]
     assert len(stages) == 12
     degrees = [size for key, size in settings["PARALLELISM"].items() if key.endswith("_degree")]
     assert math.prod(degrees) == 16
-    assert settings["TRAINING"]["local_batch_size"] == 32  # a pipeline takes a rank's whole step
+    assert settings["PARALLELISM"]["num_pp_microbatches"] == answer.micro_batches
 
 
 def test_deepspeeds_batch_sizes_multiply_out():
@@ -149,7 +149,7 @@ def test_maxtexts_rounding_loses_no_sequence(tmp_path):
 @pytest.mark.parametrize(
     ("to", "question", "cause", "cure"),
     [
-        ("megatron", {"model": "gemma-2-9b"}, "norms after each branch", "transformers"),
+        ("megatron", {"model": "nano-lstm"}, "lstm", "podwright"),
         ("megatron", {"model": "mamba2-2.7b"}, "state-space layers", "transformers"),
         ("megatron", {"model": "bert-base", "seq_len": 128}, "encoder", "podwright"),
         ("megatron", {"lora": 8}, "--lora", "transformers"),
@@ -174,8 +174,8 @@ def test_a_refusal_names_the_cause_and_a_stack_that_avoids_it(to, question, caus
 
 
 def test_a_cure_is_a_stack_that_launches_the_model():
-    with pytest.raises(InputError, match=r"plan with --stack transformers or maxtext\.$"):
-        export(planned("gemma-2-9b"))
+    with pytest.raises(InputError, match=r"plan with --stack transformers\.$"):
+        export(planned("mamba2-2.7b", stack="megatron"))
     with pytest.raises(InputError, match=r"--offload parameters for experts.*--stack .*transf"):
         export(planned("mixtral-8x7b", stack="deepspeed", zero=3, offload="optimizer+parameters"))
 
@@ -186,7 +186,7 @@ def test_bitsandbytes_is_not_given_a_checkpoint_that_is_quantized_already():
     assert "16-bit copy" in result.notes[-1]
 
 
-@pytest.mark.parametrize("stack", ["megatron", "deepspeed", "torchtitan"])
+@pytest.mark.parametrize("stack", ["megatron", "deepspeed"])
 def test_a_launch_that_saves_nothing_says_so(stack):
     assert "saves no checkpoint" in export(planned(stack=stack, zero=0)).notes[-1]
 
@@ -196,7 +196,7 @@ def test_a_window_that_covers_the_sequence_needs_no_support():
     assert constants(export(answer).text)["LAYERS"]["n_kv_heads"] == 8
 
 
-def test_a_feature_that_no_target_has_heard_of_is_one_all_the_same():
+def test_a_feature_that_no_target_builds_is_named_in_plain_words():
     job = planned()._job
     tower, block = job.model.decoder, job.model.decoder.blocks[0]
     first, last = block.branches
@@ -205,7 +205,7 @@ def test_a_feature_that_no_target_has_heard_of_is_one_all_the_same():
     towers = (replace(tower, blocks=(replace(block, branches=(gated, last)),)),)
     assert features(job) == []
     assert features(replace(job, model=replace(job.model, towers=towers))) == [
-        "attention.output_gate"
+        "a gate on attention's output"
     ]
 
 

@@ -56,7 +56,8 @@ def test_a_fleet_exports_alike_from_memory_and_from_its_file(tmp_path):
 
 
 def test_what_does_not_fit_or_was_priced_for_another_engine_says_so():
-    assert "does not fit" in export(plan_serving("llama-3-70b", "1xl4")).notes[0]
+    with pytest.raises(InputError, match="does not start"):
+        export(plan_serving("llama-3-70b", "1xl4"))
     answer = plan_serving("llama-3-8b", "1xh100", stack="sglang")
     assert "priced for sglang" in export(answer, "vllm").notes[0]
     with pytest.raises(InputError, match="Give --to vllm"):

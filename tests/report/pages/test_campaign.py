@@ -21,7 +21,7 @@ def test_time_against_cost_holds_each_priced_cluster_with_both_ranges(compared):
         assert ends(point.y, point.error_y) == pytest.approx(run.cost_usd_range)
     assert len(drawn.figure.data) == 2
     assert "16xh800" in drawn.remark
-    assert drawn.takeaway.startswith("Of those with a price")
+    assert drawn.takeaway.endswith("No price is known for 16xh800.")
 
 
 def test_the_table_has_the_jsons_numbers_and_no_price_is_empty(compared):

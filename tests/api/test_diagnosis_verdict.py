@@ -1,0 +1,142 @@
+"""A verdict only for what was priced."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+import podwright
+from podwright.cli.main import app
+from tests.frameworks.read.files import megatron, saved
+
+FACTORY = "model_name_or_path: Qwen3-8B\ncutoff_len: 1024\nper_device_train_batch_size: 1\n"
+AXOLOTL = "base_model: Qwen/Qwen3-8B\nsequence_len: 1024\ngradient_checkpointing: true\n"
+LORA = f"{AXOLOTL}adapter: lora\nlora_r: 16\n"
+
+
+def diagnosed(tmp_path, text, on="1xh100", **options):
+    return podwright.diagnose(saved(tmp_path, "a.yaml", text), on=on, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "bound"),
+    [
+        (f"{FACTORY}stage: dpo", "stage: dpo", "least"),
+        (f"{FACTORY}stage: kto", "stage: kto", "least"),
+        (f"{LORA}rl: grpo", "rl: grpo", "least"),
+        (f"{LORA}lora_modules_to_save: [embed_tokens, lm_head]", "beside the adapters", "least"),
+        (f"{FACTORY}additional_target: lm_head", "beside the adapters", "least"),
+        (f"{FACTORY}use_unsloth: true", "Unsloth", "most"),
+        (f"{FACTORY}use_galore: true", "use_galore", "most"),
+        (f"{FACTORY}do_predict: true", "trains nothing", None),
+        (f"{FACTORY}do_train: false", "trains nothing", None),
+        (f"{FACTORY}stage: dpo\nuse_unsloth: true", "Unsloth", None),
+    ],
+)
+def test_other_work_gets_no_verdict_time_or_advice(tmp_path, text, cause, bound):
+    found = diagnosed(tmp_path, text, measured="3s")
+    assert (found.fit, found.estimate, found.measured, found.suggestions) == (None, None, None, ())
+    assert cause in " ".join(found.withheld.reasons)
+    known = {"least": found.withheld.at_least_gib, "most": found.withheld.at_most_gib}
+    assert [name for name, gib in known.items() if gib] == [bound] * bool(bound)
+
+
+def test_the_bounds_hold_what_was_priced(tmp_path):
+    plain = diagnosed(tmp_path, FACTORY).estimate.peak_memory_gib
+    assert diagnosed(tmp_path, f"{FACTORY}stage: dpo").withheld.at_least_gib < plain
+    assert diagnosed(tmp_path, f"{FACTORY}use_unsloth: true").withheld.at_most_gib > plain
+
+
+def test_the_screen_and_the_json_give_no_time(tmp_path):
+    command = ["diagnose", saved(tmp_path, "a.yaml", f"{FACTORY}stage: dpo"), "--on", "1xh100"]
+    screen = " ".join(CliRunner().invoke(app, command).stdout.split())
+    assert "There is no verdict" in screen
+    assert "needs at least" in screen
+    assert not any(word in screen for word in ("fits", "a step", "Single changes"))
+    answer = json.loads(CliRunner().invoke(app, [*command, "--json"]).stdout)
+    assert (answer["fit"], answer["estimate"], answer["suggestions"]) == (None, None, [])
+
+
+def test_a_recipe_that_trains_and_then_predicts_keeps_its_verdict(tmp_path):
+    assert diagnosed(tmp_path, f"{FACTORY}do_train: true\ndo_predict: true").fit == "safe"
+
+
+@pytest.mark.parametrize("optimizer", ["paged_adamw_32bit", "galore_adamw"])
+def test_an_optimizer_withholds_only_a_verdict_that_it_could_overturn(tmp_path, optimizer):
+    assert diagnosed(tmp_path, f"{LORA}optimizer: {optimizer}").fit == "safe"
+    whole = f"{AXOLOTL}optimizer: {optimizer}"
+    assert diagnosed(tmp_path, whole, on="1xa100-40gb").fit is None
+    assert diagnosed(tmp_path, whole, on="1xt4", precision="fp16").fit == "over"  # on its weights
+
+
+def test_a_flag_settles_a_doubt(tmp_path):
+    text = f"{LORA}fsdp: [hybrid_shard]"
+    assert diagnosed(tmp_path, text, on="16xh100").fit is None
+    assert diagnosed(tmp_path, text, on="16xh100", fsdp_group=8).fit == "safe"
+
+
+@pytest.mark.parametrize("unknown", ["linear_attn.in_proj_ba", "mlp.gate", "shared_expert.up_proj"])
+def test_an_unknown_module_never_widens_the_targets(tmp_path, unknown):
+    def targets(*modules):
+        text = f"{LORA}lora_target_modules: [{', '.join(modules)}]"
+        return diagnosed(tmp_path, text, model="qwen3-30b-a3b").estimate.lora_targets
+
+    assert targets("q_proj", "v_proj", unknown) == ("q", "v")
+    assert targets(unknown) == ("q",)
+    assert targets("c_attn", "w2") == ("q", "k", "v", "down")
+
+
+def test_axolotl_keeps_16_bit_weights_under_fsdp_2_only(tmp_path):
+    def state_bytes(version):
+        text = f"{AXOLOTL}optimizer: adamw_torch_8bit\nfsdp: [full_shard]\nfsdp_version: {version}"
+        found = diagnosed(tmp_path, text, on="4xh100").estimate
+        held_gib = found.memory_gib["weights"] + found.memory_gib["optimizer"]
+        return 4 * held_gib * 2**30 / found.parameters
+
+    assert state_bytes(2) == pytest.approx(2 + 2, abs=0.1)
+    assert state_bytes(1) > 4 + 2
+
+
+def test_a_v100_keeps_its_attention_scores(tmp_path):
+    """github.com/NVIDIA/Megatron-LM/issues/525."""
+    shape = "--num-layers 36 --hidden-size 1280 --num-attention-heads 20 --vocab-size 50257"
+    sizes = "--seq-length 1024 --max-position-embeddings 1024 --micro-batch-size 4"
+    path = saved(tmp_path, "a.sh", f"torchrun pretrain_gpt.py {shape} {sizes} --fp16")
+    assert podwright.diagnose(path, on="1xv100-32gb").fit == "over"
+    assert podwright.diagnose(path, on="1xa100-40gb").estimate.peak_memory_gib < 24
+
+
+def test_layers_that_recompute_by_block_are_not_taken_for_all(tmp_path):
+    flags = "--bf16 --recompute-granularity full --recompute-method block --recompute-num-layers 2"
+    assert podwright.diagnose(saved(tmp_path, "a.sh", megatron(flags)), on="8xh200").fit is None
+
+
+def test_a_paged_optimizer_leaves_the_chip_only_when_it_must():
+    """github.com/meta-pytorch/torchtune/issues/987 reports about 51 GB."""
+    job = {"seq_len": 1024, "batch": 16, "micro_batch": 2, "zero": 3, "recompute": "full"}
+    job |= {"stack": "torchtune", "optimizer": "paged_adamw_32bit"}
+    paged = podwright.estimate("llama-2-70b", "8xa100-80gb", **job)
+    assert paged.fits
+    assert paged.peak_memory_gib * 2**30 == pytest.approx(51e9, rel=0.1)
+    assert paged.host_memory_gib > 8 * paged.parameters / 2**30
+    assert podwright.plan("llama-2-70b", "8xa100-80gb", **job).best.host_memory_gib > 0
+    assert podwright.estimate("llama-2-7b", "8xa100-80gb", **job).host_memory_gib == 0
+
+
+def test_a_host_that_is_too_small_is_named_first(tmp_path):
+    """github.com/deepspeedai/DeepSpeed/issues/3448 needed 750 to 800 GB."""
+    spec = "layers = 60\nwidth = 6656\nheads = 52\nmlp_width = 17920\nvocabulary = 32000"
+    command = ["estimate", saved(tmp_path, "33b.toml", spec), "--on", "8xa100-40gb", "--zero", "3"]
+    command += ["--seq-len", "2k", "--batch", "8", "--stack", "transformers", "--recompute", "full"]
+    command += ["--offload", "optimizer+parameters", "--host-memory", "600GB"]
+    assert "Does not fit its hosts" in CliRunner().invoke(app, command).stdout
+    answer = json.loads(CliRunner().invoke(app, [*command, "--json"]).stdout)
+    assert 750e9 < answer["host_memory_gib"] * 2**30 < 800e9
+
+
+def test_each_trainer_has_its_own_defaults():
+    job = {"seq_len": 8192, "batch": 1, "lora": 16, "recompute": "full"}
+    trl, plain = (podwright.estimate("qwen3-8b", "1xh100", **job, stack=s) for s in ("trl", "peft"))
+    assert (trl.loss, plain.loss) == ("chunked", "full")
+    tuned = podwright.estimate("llama-3-8b", "2xh100", seq_len=1024, batch=2, stack="torchtune")
+    assert tuned.optimizer == "adamw-bf16"
