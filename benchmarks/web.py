@@ -33,10 +33,10 @@ OTHERS = {
     "serving&model=llama-3-70b": CHANGES["serving"],
     "plan&on=8xh100": ("Sequence length", "1k 2k 4k 16k 32k"),  # nothing fits
 }
-_DONE = "[data-test-script-state=notRunning] .st-key-lead .card"
+_DONE = "body:not(.asking, .edited):not(:has(#charts:not(.drawn)))"
 # On the browser's own clock: from Enter to the frame after the answer's text has changed.
 _WATCH = """() => {
-  const text = () => document.querySelector(".st-key-lead").textContent, old = text();
+  const text = () => document.querySelector("#lead").textContent, old = text();
   let start;
   addEventListener("keydown", () => (start = performance.now()), { once: true, capture: true });
   window.answered = new Promise((done) => {

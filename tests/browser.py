@@ -20,7 +20,7 @@ def browser():
 
 
 @contextmanager
-def visited(browser, address, width=WIDE):
+def visited(browser, address, width=WIDE, *, offline=False):
     """A tab on `address`. Fails afterwards on a console error, a dialog or an outside request."""
     home = address if address.startswith("file:") else "/".join(address.split("/")[:3]) + "/"
     faults = []
@@ -32,7 +32,8 @@ def visited(browser, address, width=WIDE):
     tab = browser.new_page(viewport={"width": width, "height": 900})
     tab.set_default_timeout(120_000)  # Plotly is slow to load beside other tests
     tab.route(lambda url: not url.startswith(home), refuse)
-    tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    if not offline:  # where each request that fails is an error in the console
+        tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
     tab.on("pageerror", lambda error: faults.append(str(error)))
     tab.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
     try:

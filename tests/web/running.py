@@ -10,10 +10,10 @@ PODWRIGHT = (sys.executable, "-m", "podwright")
 
 
 @contextmanager
-def served(folder, env=None, program=PODWRIGHT):
+def served(folder, env=None, program=PODWRIGHT, port=0):
     """Its address and its process. Afterwards it must stop on Ctrl-C without a word."""
     with subprocess.Popen(
-        [*program, "ui", "--port", "0"],
+        [*program, "ui", "--port", str(port)],
         cwd=folder,
         env=env,
         stdout=subprocess.PIPE,
@@ -26,7 +26,8 @@ def served(folder, env=None, program=PODWRIGHT):
             assert found, line
             yield found[1] + "/", server
             server.send_signal(signal.SIGINT)
-            assert server.communicate(timeout=60)[0].strip() == ""
+            said = server.communicate(timeout=60)[0].strip()
+            assert not said, said
             assert server.returncode == 0
         finally:
             server.kill()

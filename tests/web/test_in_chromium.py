@@ -1,7 +1,8 @@
-"""A real server, started in a folder and among settings that it must take no notice of."""
+"""A real server and a real browser."""
 
-import os
+import json
 import random
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
@@ -16,27 +17,15 @@ from tests.browser import NARROW, WIDE, browser, visited  # noqa: F401
 from tests.web.asking import CONFIG, small
 from tests.web.running import served
 
-pytestmark = pytest.mark.slow
 expect.set_options(timeout=120_000)
-
-# Were they taken, the page would be elsewhere or look otherwise.
-SETTINGS = """
-server.baseUrlPath = "elsewhere"
-server.address = "127.0.0.2"
-client.toolbarMode = "developer"
-theme.headingFont = "serif"
-"""
+UPLOAD = {"name": "config.json", "mimeType": "application/json", "buffer": CONFIG}
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("home")
-    (folder / ".streamlit").mkdir()
-    (folder / ".streamlit" / "config.toml").write_text(SETTINGS)
-    (folder / "gpt2").write_bytes(CONFIG)
-    variables = {"HOME": str(folder), "STREAMLIT_SERVER_BASE_URL_PATH": "elsewhere"}
-    variables["STREAMLIT_CLIENT_TOOLBAR_MODE"] = "developer"
-    with served(folder, os.environ | variables) as (address, process):
+    (folder / "gpt2").write_bytes(CONFIG)  # which the page must take no notice of
+    with served(folder) as (address, process):
         yield address, psutil.Process(process.pid)
 
 
@@ -46,20 +35,101 @@ def visit(browser, server):  # noqa: F811
 
 
 def settle(tab):
-    tab.wait_for_selector(".report")
-    tab.wait_for_selector("[data-test-script-state=notRunning]")
+    tab.wait_for_selector("body:not(.asking)")
+
+
+def box(tab, label):
+    return tab.get_by_role("textbox", name=label, exact=True)
 
 
 def enter(tab, label, text):
-    box = tab.get_by_role("textbox", name=label, exact=True)
-    box.fill(text)
-    box.press("Enter")
+    box(tab, label).fill(text)
+    box(tab, label).press("Enter")
+
+
+def turn_to(tab, title):
+    tab.get_by_role("navigation", name="Page").get_by_text(title, exact=True).click()
+    expect(tab.locator("#top [aria-current]")).to_have_text(title)
 
 
 def downloaded(tab, name):
     with tab.expect_download() as download:
-        tab.get_by_test_id("stDownloadButton").get_by_text(name, exact=True).click()
+        tab.locator("#command").get_by_role("link", name=name, exact=True).click()
     return Path(download.value.path())
+
+
+def saved_batch(tab):
+    return json.loads(downloaded(tab, "Plan").read_text("utf-8"))["batch"]
+
+
+def shows_batch(tab, batch):
+    expect(tab.locator("pre")).to_contain_text(f"--batch {batch}")
+    expect(box(tab, "Batch")).to_have_value(str(batch))
+    assert f"batch={batch}" in tab.url
+
+
+def test_a_download_after_an_edit_is_of_the_new_question(visit):
+    with visit(small("plan")) as tab:
+        box(tab, "Batch").fill("64")
+        expect(tab.locator("body")).to_have_class("edited")
+        assert saved_batch(tab) == 64
+        shows_batch(tab, 64)
+        box(tab, "Batch").fill("many")
+        tab.get_by_role("link", name="CSV").click()
+        expect(tab.locator(".error")).to_contain_text("--batch")
+
+
+@pytest.mark.parametrize("pause_ms", [0, 30, 300])
+def test_going_back_twice_in_haste_loses_nothing(visit, pause_ms):
+    with visit(small("plan", batch="256")) as tab:
+        for batch in (128, 64):
+            enter(tab, "Batch", str(batch))
+            shows_batch(tab, batch)
+        tab.evaluate(f"history.back(), setTimeout(() => history.back(), {pause_ms})")
+        shows_batch(tab, 256)
+        for batch in (128, 64):
+            tab.go_forward()
+            shows_batch(tab, batch)
+
+
+def test_a_preset_that_replaced_an_upload_stays(visit):
+    with visit(small("plan")) as tab:
+        tab.evaluate(
+            "at => sessionStorage.setItem('serving', at)",
+            f"/?{urlencode(small('serving', input_tokens='100'))}",
+        )
+        tab.locator("input[type=file]").set_input_files(UPLOAD)
+        expect(tab.locator("h1")).to_contain_text("Training your-model")
+        for model in ("your-model", "gpt2"):
+            turn_to(tab, "Serving")
+            expect(tab.locator("h1")).to_contain_text("Serving your-model")
+            turn_to(tab, "Plan")
+            expect(tab.locator("h1")).to_contain_text(f"Training {model} on 2xh100")
+            tab.get_by_label("Model").select_option("gpt2")
+            expect(tab.locator("h1")).to_contain_text("Training gpt2")
+        assert "config" not in tab.url
+
+
+def test_the_page_outlives_its_server_and_its_network(browser, tmp_path):  # noqa: F811
+    with ExitStack() as later:
+        with served(tmp_path) as (address, _):
+            at = f"{address}?{urlencode(small('plan'))}"
+            tab = later.enter_context(visited(browser, at, offline=True))
+        tab.get_by_role("link", name="CSV").click()
+        expect(tab.locator("#saved")).to_contain_text("The server does not answer")
+        later.enter_context(served(tmp_path, port=urlsplit(address).port))
+        assert saved_batch(tab) == 8
+        enter(tab, "Batch", "16")
+        shows_batch(tab, 16)
+
+        tab.context.set_offline(True)
+        enter(tab, "Batch", "32")
+        expect(tab.locator("#lead")).to_contain_text("The server does not answer")
+        expect(tab.locator(".answer")).to_have_count(0)
+        tab.context.set_offline(False)
+        box(tab, "Batch").press("Enter")
+        shows_batch(tab, 32)
+        assert saved_batch(tab) == 32
 
 
 def test_it_listens_on_loopback_only(server):
@@ -68,19 +138,18 @@ def test_it_listens_on_loopback_only(server):
     assert listening == [("127.0.0.1", urlsplit(address).port)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [WIDE, NARROW])
 @pytest.mark.parametrize("page", FORMS)
 def test_every_page_opens_answered(visit, page, width):
     with visit({"page": page}, width) as tab:
-        tab.wait_for_selector(".js-plotly-plot")
-        settle(tab)
+        tab.wait_for_selector("#charts.drawn .js-plotly-plot")
         expect(tab.locator(".answer")).to_be_in_viewport(ratio=1)
         expect(tab.locator(".range")).to_be_in_viewport(ratio=1)
-        expect(tab.get_by_text("Deploy", exact=True)).to_have_count(0)
-        assert tab.get_by_test_id("stMain").evaluate("main => main.scrollWidth") <= width
+        assert tab.evaluate("document.documentElement.scrollWidth") <= width
         if width == NARROW:
             tab.get_by_text("Change the question").click()
-        expect(tab.locator(".st-key-form input").first).to_be_in_viewport()
+        expect(tab.locator("#form .field").first).to_be_in_viewport()
 
 
 def test_a_message_stays_in_sight_of_its_field_on_a_phone(visit):
@@ -104,39 +173,37 @@ def test_changes_in_quick_succession_all_count_and_back_undoes_one(visit):
         expect(tab.locator("pre")).to_contain_text("--batch 32")
         tab.go_back()
         expect(tab.locator("pre")).to_contain_text("--batch 64")
-        expect(tab.get_by_role("textbox", name="Batch", exact=True)).to_have_value("64")
+        expect(box(tab, "Batch")).to_have_value("64")
 
 
+@pytest.mark.slow
 def test_a_huge_question_is_stopped_when_its_visitor_moves_on(visit, server):
     with visit(small("plan", model="kimi-k2", on="", seq_len="128k", batch="11796480")) as tab:
         settle(tab)
         workers = server[1].children()
         enter(tab, "Cluster", "737280xtpu-v5p")
         tab.wait_for_selector("text=Working it out")
-        tab.get_by_text("Pod", exact=True).click()
+        turn_to(tab, "Pod")
         expect(tab.locator(".answer")).to_contain_text("Diameter")
         assert psutil.wait_procs(workers, timeout=10)[0]
 
 
+@pytest.mark.slow
 def test_the_largest_upload_is_shared_by_its_address_and_downloads_open(browser, visit):  # noqa: F811
     filler = random.Random(0).randbytes(30_500).hex().encode()
     config = CONFIG[:-1] + b', "remark": "' + filler + b'"}'
     assert len(packed(config)) > 0.95 * MOST_PACKED_CHARACTERS
     with visit(small("plan")) as tab:
-        file = {"name": "config.json", "mimeType": "application/json", "buffer": config}
-        tab.locator("input[type=file]").set_input_files(file)
+        tab.locator("input[type=file]").set_input_files(UPLOAD | {"buffer": config})
         expect(tab.locator("h1")).to_contain_text("your-model")
-        address, answer = tab.url, tab.inner_text(".st-key-lead")
+        address, answer = tab.url, tab.inner_text("#lead")
     with visited(browser, address) as tab:
         settle(tab)
-        assert tab.inner_text(".st-key-lead") == answer
+        assert tab.inner_text("#lead") == answer
         plan = downloaded(tab, "Plan")
         assert podwright.estimate(plan=plan).model == "your-model"
         assert tab.inner_text(".answer") in downloaded(tab, "Report").read_text("utf-8")
         assert downloaded(tab, "CSV").read_text("utf-8-sig").startswith("Plan,Step (s)")
-        tab.get_by_role("combobox", name="Export to").click()
-        tab.get_by_role("option", name="megatron").click()
-        assert downloaded(tab, "megatron.sh").read_text("utf-8") == podwright.export(plan).text
-        tab.get_by_text("Serving", exact=True).click()
-        expect(tab.locator(".st-key-lead")).to_contain_text("your-model")
-        expect(tab.locator(".st-key-lead")).not_to_contain_text("Training")
+        tab.get_by_label("Export to").select_option("megatron")
+        assert downloaded(tab, "Export").read_text("utf-8") == podwright.export(plan).text
+        expect(tab.locator("#saved")).to_contain_text("Written for Megatron-LM")

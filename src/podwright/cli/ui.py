@@ -3,9 +3,7 @@
 import os
 import signal
 import socket
-import tempfile
-from contextlib import chdir, suppress
-from importlib.resources import files
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Annotated
 
@@ -27,35 +25,24 @@ def ui(
     podwright ui --port 8600
     """
     with reported_errors(as_json=False):
-        if not find_spec("streamlit"):
+        if missing := [name for name in ("starlette", "uvicorn") if not find_spec(name)]:
             raise InputError(
-                "This needs streamlit, which the [web] extra brings. "
+                f"This needs {' and '.join(missing)}, which the [web] extra brings. "
                 'In Podwright\'s folder, run: pip install ".[web]"'
             )
-        _check_free(port)
+        listening = _listening(port)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory() as empty, chdir(empty):
-        _serve(port, home=empty)
+    with suppress(KeyboardInterrupt), listening:
+        from podwright.web.server import serve
+
+        serve(listening)
 
 
-def _check_free(port: int) -> None:
+def _listening(port: int) -> socket.socket:
     try:
-        socket.create_server((LOOPBACK, port)).close()
+        return socket.create_server((LOOPBACK, port))
     except OSError as error:
         cause = os.strerror(error.errno or 0)
         raise InputError(
             f"Cannot listen on port {port}: {cause}. Give another --port, or 0 for a free one."
         ) from None
-
-
-def _serve(port: int, home: str) -> None:
-    # Streamlit takes settings from its variables, the home folder and the working one.
-    for name in [name for name in os.environ if name.startswith(("STREAMLIT_", "UVICORN_"))]:
-        del os.environ[name]
-    os.environ.update(HOME=home, USERPROFILE=home)
-    from streamlit.web.cli import main_run
-
-    script = str(files("podwright") / "web" / "server.py")
-    flags = [f"--server.address={LOOPBACK}", f"--server.port={port}"]
-    with main_run.make_context("streamlit", [script, *flags]) as context:
-        main_run.invoke(context)

@@ -3,6 +3,7 @@
 import base64
 import zlib
 from collections.abc import Mapping, Sequence
+from urllib.parse import urlencode
 
 from podwright.base.errors import InputError, one_of, quoted, unknown
 from podwright.base.units import MIB
@@ -11,7 +12,7 @@ from podwright.web.forms import FORMS
 from podwright.web.question import Question, default_question
 
 MOST_CONFIG_BYTES = MIB
-# The server takes a request's head up to 64 KiB. A config with 1,000 labels packs to about half.
+# Browsers and proxies take addresses up to 64 KiB. A config with 1,000 labels packs to about half.
 MOST_PACKED_CHARACTERS = 48_000
 
 _TOO_LARGE = (
@@ -30,6 +31,10 @@ def to_query(question: Question) -> dict[str, str]:
     return query
 
 
+def address_of(question: Question) -> str:
+    return f"/?{urlencode(to_query(question))}"
+
+
 def from_query(query: Mapping[str, Sequence[str]]) -> tuple[Question, list[str]]:
     """As much of the question as can be read, and a message for each part that cannot."""
     repeated = [quoted(name) for name in query if query[name][1:]]
@@ -42,7 +47,7 @@ def from_query(query: Mapping[str, Sequence[str]]) -> tuple[Question, list[str]]
     fields, config = FORMS[page].fields, None
     names = [field.name for field in fields]
     if "model" in names and "config" in given:
-        if "model" in given:
+        if given.get("model", CONFIG) != CONFIG:
             faults.append("The address has both a model and a config. Keep one.")
         try:
             config, given["model"] = _unpacked(given.pop("config")), CONFIG

@@ -1,14 +1,23 @@
-"""Answers and messages as HTML, since Streamlit's text elements read users' text as Markdown."""
+"""The page as HTML: the form, and beside it the parts of a report or a message."""
 
-import html
-import re
 from collections.abc import Sequence
-from importlib.resources import files
-from typing import Any, NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from jinja2 import ChoiceLoader, Environment, PackageLoader
+
+from podwright.api.export import EXPORT_TARGETS
 from podwright.report.pages.page import Page
 from podwright.report.pages.write import templates
-from podwright.report.text import printable
+from podwright.web.address import address_of, to_query
+from podwright.web.forms import FORMS
+from podwright.web.question import Question, default_question
+
+if TYPE_CHECKING:
+    from podwright.web.tasks import Answer
+
+_TABS = {"plan": "Plan", "compare": "GPU against TPU", "serving": "Serving", "topology": "Pod"}
+_POD_TABS = {"topology": "Topology", "goodput": "Goodput"}
 
 
 class Parts(NamedTuple):
@@ -19,59 +28,79 @@ class Parts(NamedTuple):
     basis: str
 
 
+class Message(NamedTuple):
+    heading: str
+    lines: Sequence[str]
+    kind: str  # error or warnings
+
+
+class _Tab(NamedTuple):
+    page: str
+    title: str
+    address: str
+    takes_model: bool
+    is_current: bool
+
+
 def parts_of(page: Page) -> Parts:
     parts: Any = templates().get_template("parts.html").module
     cards = str(parts.warnings(page)).strip()
     if page.details:
         cards += f'<section class="card">{parts.details(page)}</section>'
     return Parts(
-        lead=_framed(parts.lead(page, with_details=False)),
-        details=_framed(cards) if cards else "",
-        basis=_framed(str(parts.basis(page, command=None)).replace("<a ", '<a target="_blank" ')),
+        lead=str(parts.lead(page, with_details=False)),
+        details=cards,
+        basis=str(parts.basis(page, command=None)).replace("<a ", '<a target="_blank" '),
     )
 
 
-def style() -> str:
-    """The reports' rules, held within their frame, and then the page's own."""
-    reports = (files("podwright.report.pages") / "templates" / "page.css").read_text("utf-8")
-    own = (files(__package__) / "web.css").read_text("utf-8")
-    return f"<style>.report {{{reports.replace(':root', '&')}}}\n{own}</style>"
-
-
-def message(heading: str, lines: Sequence[str], *, kind: str) -> str:
-    """The command line's lines, with their indents."""
-    rows = (
-        f'<p class="indent-{len(line) - len(line.lstrip())}">{_prose(line.strip())}</p>'
-        for line in lines
+def whole_page(
+    question: Question,
+    *,
+    faults: Sequence[str] = (),
+    message: Message | None = None,
+    answer: "Answer | None" = None,
+    command: str | None = None,
+) -> str:
+    in_pod, serves = question.page in _POD_TABS, question.page == "serving"
+    return (
+        _templates()
+        .get_template("web.html")
+        .render(
+            question=question,
+            address=address_of(question),
+            config=to_query(question).get("config", ""),
+            page_tabs=_tabs(_TABS, "topology" if in_pod else question.page),
+            pod_tabs=_tabs(_POD_TABS, question.page) if in_pod else [],
+            targets=[target for target in EXPORT_TARGETS if (target == "vllm") == serves],
+            faults=faults,
+            message=message,
+            answer=answer,
+            command=command,
+        )
     )
-    return _framed(
-        f'<section class="card message {kind}" role="alert"><h2>{_prose(heading)}</h2>'
-        f"{''.join(rows)}</section>"
-    )
 
 
-def caption(title: str, takeaway: str) -> str:
-    return _framed(f"<h2>{_prose(title)}</h2><p>{_prose(takeaway)}</p>")
+def _tabs(titles: dict[str, str], current: str) -> list[_Tab]:
+    return [
+        _Tab(
+            page,
+            title,
+            address_of(default_question(page)),
+            takes_model=FORMS[page].argument == "model",
+            is_current=page == current,
+        )
+        for page, title in titles.items()
+    ]
 
 
-def remarks(*lines: str) -> str:
-    return _framed("".join(f'<p class="remark">{_prose(line)}</p>' for line in lines))
+@cache
+def _templates() -> Environment:
+    from importlib.metadata import version
 
-
-def command(line: str) -> str:
-    return _framed(f"<pre>{_text(line)}</pre>")
-
-
-def _prose(line: str) -> str:
-    """Messages put commands in backticks."""
-    return re.sub("`([^`]+)`", r"<code>\1</code>", _text(line))
-
-
-def _text(line: str) -> str:
-    """A flag does not break at its hyphens."""
-    text = html.escape(printable(line))
-    return re.sub(r"--[a-z][a-z-]*", r'<span class="flag">\g<0></span>', text)
-
-
-def _framed(inner: str) -> str:
-    return f'<div class="report">{inner}</div>'
+    reports = templates()
+    assert reports.loader
+    pages = reports.overlay(loader=ChoiceLoader([PackageLoader(__package__), reports.loader]))
+    pages.filters = pages.filters | {"typed_in": lambda field, question: question.entries[field]}
+    pages.globals = {**pages.globals, "plotly_version": version("plotly")}
+    return pages

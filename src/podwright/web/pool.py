@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from podwright.base.errors import InputError, RunError
+from podwright.base.errors import PodwrightError, RunError
 
 Result = TypeVar("Result")
 
@@ -66,6 +66,7 @@ class Pool:
         for worker in self._workers:
             self._idle.put(worker)
         self._readers = ThreadPoolExecutor(WORKERS)
+        self._closed = False
 
     def run(
         self, task: Callable[..., Result], *arguments: Any, heed: Callable[[], object] = tuple
@@ -73,6 +74,8 @@ class Pool:
         """`heed` is called now and then, and raises if the result is no longer wanted."""
         worker = self._free_worker(heed)
         try:
+            if self._closed:
+                raise RunError("The server has stopped.")
             pending = self._readers.submit(worker.exchange, (task, arguments))
             end_s = time.monotonic() + MOST_TASK_S
             while not wait([pending], min(HEED_EVERY_S, MOST_TASK_S)).done:
@@ -92,11 +95,12 @@ class Pool:
             raise
         finally:
             self._idle.put(worker)
-        if isinstance(reply := pending.result(), InputError):
+        if isinstance(reply := pending.result(), PodwrightError):
             raise reply
         return cast(Result, reply)
 
     def close(self) -> None:
+        self._closed = True
         self._readers.shutdown(wait=False, cancel_futures=True)
         for worker in self._workers:
             worker.close()

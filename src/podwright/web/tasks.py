@@ -55,11 +55,13 @@ def table(question: Question) -> str:
 
 def plan(question: Question) -> str:
     result, path = _solved(question)[0], Path("plan.json")
+    if not isinstance(result, podwright.Search | podwright.ServingPlan):
+        raise InputError(f"The page {question.page} has no plan. Download its report or its CSV.")
     (result.best if isinstance(result, podwright.Search) else result).save(path)
     return path.read_text("utf-8")
 
 
-def export(question: Question, to: str, slurm: bool) -> podwright.Export:
+def export(question: Question, to: str | None, slurm: bool) -> podwright.Export:
     return podwright.export(_solved(question)[0], to, slurm=slurm)
 
 

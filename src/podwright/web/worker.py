@@ -5,7 +5,7 @@ import pickle
 import sys
 from contextlib import suppress
 
-from podwright.base.errors import InputError
+from podwright.base.errors import PodwrightError
 
 
 def main() -> None:
@@ -17,7 +17,7 @@ def main() -> None:
             task, arguments = pickle.load(requests)
             try:
                 reply = task(*arguments)
-            except InputError as error:
+            except PodwrightError as error:
                 reply = error
             pickle.dump(reply, replies)
             replies.flush()

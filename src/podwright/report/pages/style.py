@@ -45,7 +45,7 @@ MEMORY_COLOURS = {
 }
 
 FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, "Helvetica Neue", Arial, sans-serif'
-# For `Plotly.newPlot` and Streamlit's `plotly_chart`.
+# For `Plotly.newPlot`.
 CONFIG = {"displayModeBar": False, "responsive": True, "showTips": False}
 _AXIS = {
     "automargin": True,
