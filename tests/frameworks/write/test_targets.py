@@ -180,8 +180,15 @@ def test_a_cure_is_a_stack_that_launches_the_model():
         export(planned("mixtral-8x7b", stack="deepspeed", zero=3, offload="optimizer+parameters"))
 
 
-def test_bitsandbytes_is_not_given_a_checkpoint_that_is_quantized_already():
-    result = export(planned("gpt-oss-20b", lora=8, base_precision="nf4"))
+def test_experts_that_bitsandbytes_would_leave_wide_are_not_exported_as_narrow():
+    answer = planned("qwen3-30b-a3b", lora=8, base_precision="nf4")
+    assert "quantized experts" in answer.port
+    with pytest.raises(InputError, match="quantized experts"):
+        export(answer)
+
+
+def test_a_checkpoint_that_is_quantized_in_another_way_is_not_taken_for_a_16_bit_one():
+    result = export(planned("gpt-oss-20b", lora=8, base_precision="bf16"))
     assert "openai/gpt-oss-20b" not in result.text
     assert "16-bit copy" in result.notes[-1]
 

@@ -62,7 +62,12 @@ def job_faults(job: Job) -> Iterator[str]:
             yield f"--lora-targets {'+'.join(lora.targets)} for {model.family} (give all)"
         if job.experts and lora.adapts("gate") != lora.adapts("up"):
             yield "--lora-targets with only one of gate and up, which experts hold as one"
-    if lora and lora.base_precision == "fp4" and model.quantization:
+    if lora and job.experts and lora.base_precision in ("int8", "nf4", "fp4"):
+        yield (
+            "quantized experts, which transformers 5 joins into tensors that bitsandbytes leaves "
+            "in 16 bits (Axolotl's quantize_moe_experts reaches them)"
+        )
+    elif lora and lora.base_precision == "fp4" and model.quantization:
         yield "--base-precision fp4 on a checkpoint in MXFP4 or NVFP4 (give --base-precision nf4)"
 
 
