@@ -141,7 +141,8 @@ def _unit(
         return "days", (f"The column {name} is read as a spreadsheet's days.",)
     if serial or whole or ms_from_gap or gap >= _MOST_GAP_S:
         other, words = ("days", "a spreadsheet's days") if serial else ("ms", "milliseconds")
-        rates = (f"{(len(values) - 1) / (span * UNITS_S[unit]):,.3g}" for unit in ("s", other))
+        per_s = ((len(values) - 1) / (span * UNITS_S[unit]) for unit in ("s", other))
+        rates = (f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}" for rate in per_s)
         raise InputError(
             f"the column {name} runs from {values.min():,.12g} to {values.max():,.12g}, which "
             f"may be seconds or {words}: {' or '.join(rates)} requests a second. "
