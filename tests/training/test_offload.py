@@ -13,7 +13,8 @@ def test_offloaded_state_moves_to_the_host_at_a_price(what, part, each):
     kept = podwright.estimate("llama-3-8b", "8xa100-80gb", **JOB)
     away = podwright.estimate("llama-3-8b", "8xa100-80gb", offload=what, **JOB)
     assert away.memory_gib[part] == 0
-    assert away.host_memory_gib == pytest.approx(each * 8.03e9 / 2**30, rel=0.001)
+    # With a quarter more for buffers, and 4 GiB for each of the node's ranks.
+    assert away.host_memory_gib == pytest.approx(1.25 * each * 8.03e9 / 2**30 + 32, rel=0.001)
     assert away.step_time_s > kept.step_time_s
     assert any("host's CPUs" in w or f"{what} offloaded" in w for w in away.warnings)
 
