@@ -26,6 +26,7 @@ def diagnosed(tmp_path, text, on="1xh100", **options):
         (f"{LORA}rl: grpo", "rl: grpo", "least"),
         (f"{LORA}lora_modules_to_save: [embed_tokens, lm_head]", "beside the adapters", "least"),
         (f"{FACTORY}additional_target: lm_head", "beside the adapters", "least"),
+        (f"{FACTORY}resize_vocab: true", "resize_vocab", "least"),
         (f"{FACTORY}use_unsloth: true", "Unsloth", "most"),
         (f"{FACTORY}use_galore: true", "use_galore", "most"),
         (f"{FACTORY}do_predict: true", "trains nothing", None),

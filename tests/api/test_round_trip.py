@@ -53,3 +53,24 @@ def test_plan_export_and_diagnose_agree(tmp_path, model, stack):
         assert (read.layout, read.parameters) == (planned.layout, planned.parameters)
         assert read.step_time_s == pytest.approx(planned.step_time_s)
         assert read.peak_memory_gib == pytest.approx(planned.peak_memory_gib)
+
+
+@pytest.mark.parametrize(
+    ("chip", "options"),
+    [
+        ("h100", {"precision": "fp32"}),
+        ("h100", {"optimizer": "adamw-bf16"}),
+        ("h100", {"offload": "activations"}),
+        ("h100", {"offload": "optimizer"}),
+        ("h100", {"stack": "deepspeed", "compile": True}),
+        ("v100-32gb", {}),
+    ],
+)
+def test_they_agree_under_other_options(tmp_path, chip, options):
+    planned = podwright.plan("llama-3.2-3b", f"8x{chip}", seq_len=4096, batch=8, **options).best
+    written = podwright.export(planned)
+    read = podwright.diagnose(saved(tmp_path, written.file_name, written.text), on=f"8x{chip}")
+    assert read.estimate.layout == planned.layout
+    assert read.estimate.step_time_s == pytest.approx(planned.step_time_s)
+    assert read.estimate.peak_memory_gib == pytest.approx(planned.peak_memory_gib)
+    assert planned.layout.cp == 1 or "unfused" not in written.text

@@ -32,7 +32,9 @@ def test_a_table_of_runs(cli, columns, cells):
     assert typed["rows"] == clean["rows"]
 
 
-@pytest.mark.parametrize("column", ["tensor_paralel", "tp_ranks", "pipeline_stages", "recompte"])
+@pytest.mark.parametrize(
+    "column", ["model_parallel", "tensor_paralel", "tp_ranks", "pipeline_stages", "recompte"]
+)
 def test_a_row_is_not_scored_without_a_misspelt_column(cli, column):
     Path("runs.csv").write_text(RUN.format(column, "4,12.27") + "llama-3-8b,h100,8,8192,32,,9\n")
     first, second = answer(cli, "validate runs.csv")["rows"]

@@ -53,7 +53,9 @@ def test_a_survey_never_wins_against_an_offer(cli):
     assert (verdict["cheapest"], verdict["outdated"]) == (None, ["8xh200"])
     fleet = answer(cli, f"serving {CHAT} {on}")
     assert fleet["chip"] == "h100-sxm"
-    assert fleet["provisos"] == ["Not ranked, with only a market survey of 2025-08: 8xh200."]
+    no_verdict, why = fleet["provisos"]
+    assert no_verdict.startswith("There is no verdict on cost")
+    assert why == "Not ranked, with only a market survey of 2025-08: 8xh200."
     venues = {venue["name"]: venue for venue in fleet["hosting"]["venues"]}
     assert {venue["chip"] for venue in venues.values()} == {None, "h100-sxm", "h200"}
     assert venues["3-year"]["outdated"]

@@ -87,3 +87,22 @@ def test_an_export_leaves_the_engines_own_choices_alone():
     asked = plan_serving("llama-3-8b", "1xb200", gpu_memory_utilization=0.5, max_batch=7)
     assert "--gpu-memory-utilization 0.5" in export(asked).text
     assert "--max-num-seqs 7" in export(asked).text
+
+
+@pytest.mark.parametrize(
+    ("model", "on", "precision", "cause"),
+    [
+        ("gpt-oss-20b", "2xt4", None, "MXFP4"),
+        ("llama-3-8b", "1xv100-32gb", "fp8", "fp8 weights"),
+        ("gemma-2-9b", "2xv100-32gb", "fp16", "refuses fp16"),
+    ],
+)
+def test_a_format_that_the_engine_lacks_on_a_chip_does_not_start(model, on, precision, cause):
+    answer = plan_serving(model, on, precision=precision)
+    assert not answer.fits
+    with pytest.raises(InputError, match=cause):
+        export(answer)
+
+
+def test_gemma_takes_fp32_where_there_is_no_bf16():
+    assert "--dtype float32" in export(plan_serving("gemma-2-9b", "2xv100-32gb")).text

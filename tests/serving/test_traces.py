@@ -122,7 +122,8 @@ def test_mooncakes_lines_have_milliseconds_and_prefixes(tmp_path):
     by_input = dict(zip(requests.input_tokens.tolist(), requests.prefixes, strict=True))
     assert by_input == {1100: (0, 1, 2), 600: (0, 3), 900: (0, 1)}
     assert [bad.row for bad in trace.unreadable] == [5]
-    assert "coarser than the traffic" in trace.notes[0]
+    assert "read as milliseconds" in trace.notes[0]
+    assert "coarser than the traffic" in trace.notes[1]
     assert read(tmp_path, *reversed(lines)).requests.prefixes == requests.prefixes
 
 

@@ -74,6 +74,11 @@ def test_a_download_after_an_edit_is_of_the_new_question(visit):
         expect(tab.locator("body")).to_have_class("edited")
         assert saved_batch(tab) == 64
         shows_batch(tab, 64)
+        tab.get_by_label("As a Slurm script").check()
+        box(tab, "Batch").fill("32")
+        script = downloaded(tab, "Export").read_text("utf-8")
+        assert "#SBATCH" in script
+        assert "--global-batch-size 32" in script
         box(tab, "Batch").fill("many")
         tab.get_by_role("link", name="CSV").click()
         expect(tab.locator(".error")).to_contain_text("--batch")
@@ -130,6 +135,13 @@ def test_the_page_outlives_its_server_and_its_network(browser, tmp_path):  # noq
         box(tab, "Batch").press("Enter")
         shows_batch(tab, 32)
         assert saved_batch(tab) == 32
+
+        tab.context.set_offline(True)
+        tab.go_back()
+        expect(tab.locator("#form")).to_be_hidden()
+        tab.context.set_offline(False)
+        tab.get_by_text("Try again", exact=True).click()
+        shows_batch(tab, 16)
 
 
 def test_it_listens_on_loopback_only(server):

@@ -266,6 +266,10 @@ def _understood(settings: Settings, estimate: Estimate) -> Iterator[Setting]:
 def _unmodelled(setup: Setup, settings: Settings, estimate: Estimate) -> Iterator[Doubt]:
     if setup.longest_only:
         yield Doubt(f"examples of under {estimate.seq_len:,} tokens: each is priced at that length")
+    if "lora_targets" in settings and settings["lora_targets"].origin == "assumed":
+        # One on the head makes a second set of logits.
+        text = f"priced {settings['lora_targets'].words}"
+        yield Doubt(text, adds={"logits": 1, "activations": 0.1})
     if "grouped_experts" in settings and estimate.expert_tp:  # Megatron-LM, where it is tp unasked
         stated = settings["expert_tp"].value if "expert_tp" in settings else estimate.layout.tp
         if stated != estimate.expert_tp:

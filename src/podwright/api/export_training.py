@@ -84,7 +84,9 @@ def _refusal(target: Target, faults: list[str], cure: str) -> InputError:
 def _other_stacks(job: Job) -> str:
     able = able_to_launch(job)
     if not able:
-        return f"Change that: on {job.cluster.chip.key}, no other --stack exports it either."
+        return (
+            f"No other --stack exports it on {job.cluster.chip.key}, so write its launch yourself."
+        )
     return f"Change that, or plan with --stack {listed(able, 'or')}."
 
 

@@ -32,8 +32,11 @@ def notes_on(pricer: Pricer, row: Layouts, site: Calibration | None) -> Iterator
     own = stack_of_year(job.stack.name, job.stack.year)
     if unmeasured_kind(job.model) and job.stack.launch.any_model and job.stack.name != GENERIC:
         yield f"This takes the kernels and layouts that {job.stack} has for text decoders."
-    if not has_flash(job.stack, cluster.chip):
-        yield f"{cluster.chip.key} has no flash attention, so every score is kept in memory."
+    if not has_flash(job.stack, cluster.chip, job.precision):
+        yield (
+            f"There is no flash attention on {cluster.chip.key} in {job.precision}, so every score "
+            "is kept in memory."
+        )
     elif job.stack.attention != own.attention and not job.attentions:
         yield f"--attention has no effect: {job.model.name} has no attention layers."
     if faults := launch_faults(job, row):

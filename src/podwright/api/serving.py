@@ -164,6 +164,9 @@ def _fleet_plan(
         outdated=old,
         ruled_out=ruled_out,
     )
+    working = [(_name(o), c.quote) for o, c in found if o.serves]
+    if len(working) > 1 and sum(bool(quote) and name not in old for name, quote in working) < 2:
+        said = ("There is no verdict on cost, so this need not be the cheapest.", *said)
     hosted = not (best.overloaded or traffic.load.requests)
     notes = [*demand.notes, *notes_on(question, best.replica), *_price_notes(costings, searched)]
     if best.overloaded and options.keys() & OF_HOSTING:

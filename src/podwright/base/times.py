@@ -136,7 +136,8 @@ def _unit(
     whole = bool(np.all(values == np.round(values)))
     serial = _SERIAL_DAYS[0] <= values.min() and values.max() <= _SERIAL_DAYS[1]
     if ms_from_gap and whole and gap >= ms_from_gap:
-        return "ms", ()
+        cure = "For another unit, give --time-unit."
+        return "ms", (f"The column {name} is read as milliseconds, as Mooncake's is. {cure}",)
     if serial and span / (len(values) - 1) < _LEAST_MEAN_GAP_S:
         return "days", (f"The column {name} is read as a spreadsheet's days.",)
     if serial or whole or ms_from_gap or gap >= _MOST_GAP_S:

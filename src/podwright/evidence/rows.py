@@ -16,6 +16,19 @@ from podwright.model.spec import ModelSpec
 
 T = TypeVar("T")
 _DEGREE = re.compile(r"(?:num_|n_)?([a-z]+)(?:_(?:ranks|stages?|ways?|level|deg|par))?")
+# What other tools call a column. Their values may mean something else, so they are not taken as it.
+_OTHER_TOOLS = {
+    name: column
+    for column, names in {
+        "tp": "model_parallel model_parallel_size mp",
+        "recompute": "gradient_checkpointing activation_checkpointing checkpointing remat ac",
+        "micro_batch": "per_device_train_batch_size per_device_batch_size local_batch_size mbs",
+        "zero": "fsdp sharding sharding_strategy stage",
+        "precision": "dtype torch_dtype mixed_precision",
+        "attention": "flash_attention flash_attn attn_implementation",
+    }.items()
+    for name in names.split()
+}
 _LIKELY = 0.8  # difflib's likeness of two names
 
 
@@ -94,6 +107,8 @@ def read_rows(
 
 def _meant(column: str, absent: Collection[str]) -> str | None:
     """The absent column that an unknown one likely stands for."""
+    if column in _OTHER_TOOLS:
+        return _OTHER_TOOLS[column] if _OTHER_TOOLS[column] in absent else None
     spellings = {name: short for name, short in LONG_NAMES.items() if short in absent}
     spellings |= {name: name for name in absent}
     # tensor_parallel_sise is near pipeline_parallel_size too, so the columns at hand compete.

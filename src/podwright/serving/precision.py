@@ -21,6 +21,7 @@ _USUAL: dict[WeightFormat, Quantization] = {
     "fp4": Quantization(weights="fp4", operands="fp4", scale_bits=8 / 16, group=16),
     "int4": Quantization(weights="int4", scale_bits=20 / 128),
 }
+_OVERFLOW_IN_FP16 = ("gemma2", "gemma3", "gemma3_text", "glm4")  # vLLM's config/model.py
 _MXFP4 = ("fp4", 8 / 32)  # the weights, and a scale's bits for each
 
 
@@ -44,7 +45,8 @@ def precisions_for(
             f"Give the nearest --precision: {', '.join(_USUAL)} or bf16."
         )
     offered = [name for name in get_args(WidePrecision) if chip.peak_flops_per_s(name)]
-    wide, narrow = offered[0], model.quantization
+    wide = next((name for name in offered if takes(stack, model, name)), offered[0])
+    narrow = model.quantization
     if weights is not None:
         name = one_of("precision", weights, (*get_args(WidePrecision), *_USUAL))
         if name in _USUAL:
@@ -62,6 +64,14 @@ def precisions_for(
         cache = (narrow and narrow.cache) or ("fp8" if follows else wide)
     kept = cast(CachePrecision, one_of("cache precision", cache, get_args(CachePrecision)))
     return Precisions(wide=wide, narrow=narrow, cache=kept)
+
+
+def takes(stack: ServingStack, model: ModelSpec, wide: str) -> bool:
+    return not (wide == "fp16" and stack.name == "vllm" and model.family in _OVERFLOW_IN_FP16)
+
+
+def is_mxfp4(narrow: Quantization | None) -> bool:
+    return narrow is not None and (narrow.weights, narrow.scale_bits) == _MXFP4
 
 
 def storages(op: Contraction, precisions: Precisions) -> list[Storage]:
@@ -85,8 +95,7 @@ def padding(op: Contraction, precisions: Precisions) -> float:
     For MXFP4 experts they round the model's width up to 256 and a chip's share of an expert to 128
     (vLLM's fused_moe/oracle/mxfp4.py).
     """
-    narrow = precisions.narrow
-    if not (narrow and (narrow.weights, narrow.scale_bits) == _MXFP4 and op.role == "expert"):
+    if not (is_mxfp4(precisions.narrow) and op.role == "expert"):
         return 1
     inner, outer = float(op.inner), float(op.matrices[0])
     width, share = (outer, inner) if "down" in op.projections else (inner, outer)

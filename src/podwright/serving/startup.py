@@ -12,8 +12,10 @@ from podwright.model.spec import (
     Quantization,
 )
 from podwright.model.towers import common_heads, unsplittable
+from podwright.serving.precision import is_mxfp4, takes
 from podwright.serving.replica import Replica
 
+_BEFORE_TURING = ("pascal", "volta")
 _LEAST_EXPERT_GROUP = 32  # to which the kernels of integer experts can halve a group
 
 
@@ -31,6 +33,8 @@ def layout_refusal(replica: Replica) -> str | None:
     for each in filter(None, (model, draft)):
         if not splits_heads(each, tp):
             return f"tp {tp} cannot share out the heads of {each.name} evenly"
+    if refusal := _format_refusal(replica):
+        return refusal
     if replica.cluster.chip.kind == "tpu":  # XLA splits any matrix
         return None
     for part, what, width, ways in _splits(replica):
@@ -42,6 +46,20 @@ def layout_refusal(replica: Replica) -> str | None:
                 f"a chip's share of {what} is {width // ways:,} wide, which is no multiple of the "
                 f"quantization's block of {multiple}"
             )
+    return None
+
+
+def _format_refusal(replica: Replica) -> str | None:
+    """By get_min_capability in vLLM's layers/quantization."""
+    chip, wide, narrow = replica.cluster.chip, replica.precisions.wide, replica.precisions.narrow
+    if not takes(replica.stack, replica.model, wide):
+        return (
+            f"{replica.stack.name} refuses {wide} for {replica.model.name}, which overflows in it"
+        )
+    if is_mxfp4(narrow) and chip.architecture in (*_BEFORE_TURING, "turing"):
+        return f"{chip.key} has no kernels for MXFP4 weights, which need Ampere"
+    if narrow and narrow.weights != "int4" and chip.architecture in _BEFORE_TURING:
+        return f"{chip.key} has no kernels for {narrow.weights} weights, which need Turing"
     return None
 
 

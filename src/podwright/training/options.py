@@ -133,22 +133,23 @@ def as_run_on(stack: Stack, chip: Accelerator) -> Stack:
     return replace(stack, compile=stack.whole_graph) if chip.kind == "cpu" else stack
 
 
-def has_flash(stack: Stack, chip: Accelerator) -> bool:
-    """Its kernels need Ampere, but for the first, which ran on Turing too.
+def has_flash(stack: Stack, chip: Accelerator, precision: object) -> bool:
+    """Its kernels need 16 bits and Ampere, but for the first, which ran on Turing too.
 
     PyTorch's own attention falls back to another kernel that keeps no scores.
     """
     if stack.plain_loop or stack.launch.attention == ("flash",):
         return True
     lacking = ("pascal", "volta", *["turing"] * (stack.flash_kernel != "flash-1"))
-    return chip.architecture not in lacking
+    in_fp32 = chip.kind == "gpu" and _word(precision) == "fp32"
+    return chip.architecture not in lacking and not in_fp32
 
 
 def with_overrides(stack: Stack, options: Options, chip: Accelerator) -> Stack:
     if "attention" in options:
         style = one_of("attention", options["attention"], get_args(AttentionStyle))
         stack = replace(stack, attention=style)
-    if not has_flash(stack, chip):
+    if not has_flash(stack, chip, options.get("precision")):
         stack = replace(stack, attention="standard")
     if "compile" in options:
         stack = replace(stack, compile=_switch("compile", options["compile"]))

@@ -172,7 +172,7 @@ def _software(job: Job, layout: Layout) -> Iterator[Change]:
     for name in (*_OVERLAPS, *FUSIONS, "grouped_experts", "deduplicates_dispatch"):
         if _has(own, name) and not _has(stack, name):
             yield change({name: True}, switched(stack, name, True))
-    flashes = has_flash(stack, job.cluster.chip) and job.precision != "fp32"
+    flashes = has_flash(stack, job.cluster.chip, job.precision) and job.precision != "fp32"
     if stack.attention == "standard" and flashes:
         yield change({"attention": "flash"}, replace(stack, attention="flash"))
     if stack.gains_by_compiling and not own.fuses_blocks:

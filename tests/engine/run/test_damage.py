@@ -104,3 +104,12 @@ def test_a_save_that_reads_back_wrong_removes_no_older_one(tmp_path, monkeypatch
     finally:
         dist.destroy_process_group()
     assert list(map(checkpoints.step_of, checkpoints.saved(tmp_path))) == [1, 2]
+
+
+def test_a_damaged_final_model_is_written_again(inputs, finished, tmp_path):
+    out = shutil.copytree(finished, tmp_path / "run")
+    zero(out)
+    runs.train(inputs, "llama", out, f"{FLAGS} 4")
+    sound = (finished / "model.safetensors").read_bytes()
+    assert (out / "model.safetensors").read_bytes() == sound
+    assert (out / "model.safetensors.damaged").read_bytes() != sound

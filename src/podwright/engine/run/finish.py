@@ -6,6 +6,7 @@ from pathlib import Path
 
 from podwright.engine.adapter_config import ADAPTER_CONFIG, ADAPTER_WEIGHTS, SavedAdapter
 from podwright.engine.run import checkpoints
+from podwright.engine.run.checkpoints import sha256_of
 from podwright.engine.run.folder import unwritten
 from podwright.engine.run.names import BASE
 from podwright.engine.run.order import Order
@@ -33,24 +34,42 @@ def fill_start(order: Order, pieces: Sequence[Piece]) -> None:
     fill_fresh(filter(is_fresh, pieces), order.job.depth, order.recipe.seed, deviation_for(model))
 
 
-def write_result(order: Order) -> None:
-    """Once for each checkpoint, so that repeating a finished command changes nothing."""
+def write_result(order: Order) -> list[Path]:
+    """Once for each checkpoint, so that repeating a finished command changes nothing.
+
+    Returns the weights that had changed since, which are set aside and written again.
+    """
     checkpoint, folder, adapter = checkpoints.saved(order.folder)[-1], order.folder, order.adapter
     is_there = adapter is None or (adapter.folder / ADAPTER_WEIGHTS).exists()
     if order.writes_weights:
         is_there &= any(folder.glob("model*.safetensors"))
-    if (checkpoint / _EXPORTED).exists() and is_there:
-        return
+    record, changed = checkpoint / _EXPORTED, []
     try:
+        if record.exists():
+            written = record.read_text("utf-8", "replace").split()  # empty in a run of version 1
+            changed = [
+                path for path in _weights(order) if written and sha256_of(path) not in written
+            ]
+            if is_there and not changed:
+                return []
+        for path in changed:
+            path.replace(path.with_name(f"{path.name}.damaged"))
         if adapter:
             _write_adapted(order, checkpoint, adapter)
         else:
             export(partial(read_pieces, checkpoint), order.job.model, order.config, folder)
         for name, text in order.beside.items():
             (folder / name).write_text(text, "utf-8")
-        (checkpoint / _EXPORTED).touch()
+        record.write_text("\n".join(map(sha256_of, _weights(order))), "utf-8")
     except OSError as error:
         raise unwritten(f"the weights in {folder}", error) from None
+    return changed
+
+
+def _weights(order: Order) -> list[Path]:
+    merged = sorted(order.folder.glob("model*.safetensors")) if order.writes_weights else []
+    adapters = order.adapter.folder.glob(ADAPTER_WEIGHTS) if order.adapter else ()
+    return [*merged, *adapters]
 
 
 def _write_adapted(order: Order, checkpoint: Path, adapter: SavedAdapter) -> None:

@@ -31,7 +31,12 @@ def train(world: World, order: Order) -> Ending:
     try:
         ending = trainer.run()
         if ending.step == order.steps:
-            world.on_first(lambda: write_result(order))
+            for path in world.on_first(lambda: write_result(order)):
+                cause = (
+                    f"{path} was not as this run wrote it. It is written again from the last "
+                    f"checkpoint, and the changed file is kept as {path.name}.damaged."
+                )
+                world.tell({"event": "damaged", "step": ending.step, "cause": cause})
     except RunError as error:  # which every rank raises at the same point
         world.together(lambda: trainer.saver.fault(wait=True))
         found = world.on_first(lambda: checkpoints.tidy(order.folder))

@@ -72,11 +72,15 @@ def _optimizer(values: Values, wide: bool) -> str | Assumed:
 
 
 def _other_work(values: Values) -> Iterator[Doubt]:
-    """Recipes that predict, evaluate, chat or merge have the same keys as those that train."""
+    # Recipes that predict, evaluate, chat or merge have the same keys as those that train.
     asked = [key for key in _OTHER_WORK if values.peek(key) not in ("", "false")]
     if values.peek("do_train") == "false" or (asked and not values.has("do_train")):
         keys = ", ".join(map(values.spelt, asked or ["do_train"]))
         yield Doubt(f"{keys}: it trains nothing, and only training is priced", "unknown")
+    # model/adapter.py then trains the embedding and the head beside the adapters.
+    if values.peek("resize_vocab") == "true" and values.peek("finetuning_type") in ("", "lora"):
+        text = "resize_vocab: true: the embedding and the head that it trains are not priced"
+        yield Doubt(text, "more")
 
 
 def _base_precision(values: Values) -> str | None:

@@ -28,6 +28,8 @@ SIGN = re.compile(
 )
 _SHARDING = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
 _OPTIMIZERS = {"adam": "adamw", "sgd": "sgd", "muon": "muon", "dist_muon": "muon"}
+_MOMENTS = ("exp_avg_dtype", "exp_avg_sq_dtype")
+_FP32 = ("", "fp32", "float32")
 _FSDP = ("use_megatron_fsdp", "use_custom_fsdp")
 _FLASH = tuple(f"use_flash_attn{kind}" for kind in ("", "_v1", "_v2", "_triton", "_builder"))
 _PER_STAGE = "num_layers_per_virtual_pipeline_stage"
@@ -116,6 +118,15 @@ def _precision(values: Values, hidden: tuple[str, ...] = ()) -> str:
     if hidden and not narrow:
         raise NotKnownError(f"neither --bf16 nor --fp16 is there, but {hidden[0]} may hold one")
     return narrow or "fp32"
+
+
+def _optimizer(values: Values) -> str:
+    name = values.pick(_OPTIMIZERS, "optimizer", default="adam")
+    return "adamw-bf16" if name == "adamw" and _has_narrow_moments(values) else name
+
+
+def _has_narrow_moments(values: Values) -> bool:
+    return all(re.search("bf16|float16|fp16", values.text(key)) for key in _MOMENTS)
 
 
 def _pp(values: Values) -> int:
@@ -215,7 +226,7 @@ _COMMON: dict[str, Reader] = {
     "accumulation": lambda v: None if v.has("global_batch_size") else 1,
     "micro_batch": lambda v: v.needed("micro_batch_size", "batch_size"),
     "precision": _precision,
-    "optimizer": lambda v: v.pick(_OPTIMIZERS, "optimizer", default="adam"),
+    "optimizer": _optimizer,
     "tp": lambda v: v.whole("tensor_model_parallel_size", "model_parallel_size") or 1,
     "sequence_parallel": lambda v: v.on("sequence_parallel"),
     "cp": lambda v: v.whole("context_parallel_size", "ds_sequence_parallel_size") or 1,
@@ -273,9 +284,18 @@ def _partly_modelled(values: Values) -> Iterator[Doubt]:
     if values.peek("recompute_method") == "block" and values.has("recompute_num_layers"):
         text = f"{values.spelt('recompute_num_layers')} by block: only full recomputation is priced"
         yield Doubt(text, "more", settled_by="recompute")
+    narrow = [key for key in _MOMENTS if values.peek(key).removeprefix("torch.") not in _FP32]
+    if narrow and not all("16" in values.peek(key) for key in _MOMENTS):
+        text = f"{', '.join(map(values.spelt, narrow))}: the moments are priced in fp32"
+        yield Doubt(text, saves={"optimizer": 0.5})
+    offloaded, layers = map(values.peek, ("cpu_offloading_num_layers", "num_layers"))
+    if offloaded.isdecimal() and layers.isdecimal() and 0 < int(offloaded) < int(layers) - 1:
+        text = f"{values.spelt('cpu_offloading_num_layers')}: all layers are priced as offloaded"
+        yield Doubt(text, "more")
     selective = "true" in values.peek("recompute_activations")
     selective |= values.peek("recompute_granularity") == "selective"
-    if selective and "layernorm" not in values.peek("recompute_modules"):
+    stated = values.peek("recompute_modules") + values.peek("attention_backend")
+    if selective and not re.search("layernorm|unfused|local", stated):
         yield Doubt(
             "selective recomputation: with flash attention it is priced as rerunning norms and "
             "activations, which --recompute-modules must name; attention alone saves little",

@@ -65,6 +65,8 @@ def offload_faults(job: Job) -> Iterator[str]:
 def layout_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
     replicas = rows.dp * rows.cp
     shards = np.where(rows.zero > 0, rows.fsdp_group, 1)
+    if job.stack.attention == "standard":  # Transformer Engine's unfused attention has no ring
+        yield Rule(rows.cp == 1, lambda r: "cp without flash attention (give --cp 1)")
     if _is_precision_aware(job):
         yield Rule(
             (shards > 1) | (replicas == 1),

@@ -50,7 +50,7 @@ TARGETS = {
     for target in (
         Target("megatron", megatron, relatives=("nemo",), drops_scaling=megatron.drops_scaling),
         Target("torchtitan", torchtitan, as_run=torchtitan.as_run),
-        Target("deepspeed", deepspeed),
+        Target("deepspeed", deepspeed, as_run=lambda stack: replace(stack, compile=False)),
         Target(
             "transformers",
             transformers,
@@ -73,8 +73,8 @@ def on_target(job: Job, target: Target) -> Job:
     if target.owns(planned):
         return replace(job, stack=target.as_run(replace(planned, launch=theirs.launch)))
     usual = as_run_on(stack_of_year(planned.name, planned.year), job.cluster.chip)
-    asked = Options()
-    if planned.attention != usual.attention and has_flash(usual, job.cluster.chip):
+    asked = Options(precision=job.precision)
+    if planned.attention != usual.attention and has_flash(usual, job.cluster.chip, job.precision):
         asked["attention"] = planned.attention
     if planned.compile != usual.compile and not theirs.whole_graph:
         asked["compile"] = planned.compile

@@ -9,6 +9,7 @@ const state = document.body.classList;
 
 let asking = new AbortController();
 let shown = typed(); // the form as it was when the answer on the screen was asked for
+let lastAsked = shown; // answered or not
 let answered = Promise.resolve(true);
 let plotly;
 
@@ -43,7 +44,7 @@ async function fetched(address, options) {
 async function show(address, { withForm }) {
   asking.abort();
   const { signal } = (asking = new AbortController());
-  const asked = withForm ? null : typed();
+  const asked = (lastAsked = withForm ? null : typed());
   state.add("asking");
   $("form").inert = withForm;
   try {
@@ -51,18 +52,24 @@ async function show(address, { withForm }) {
     signal.throwIfAborted();
     const page = new DOMParser().parseFromString(text, "text/html");
     for (const chart of document.querySelectorAll(".js-plotly-plot")) Plotly.purge(chart);
+    const [to, slurm] = [$("to")?.value, $("slurm")?.checked];
     for (const id of ["top", "lead", "rest", ...(withForm ? ["form"] : [])]) {
       $(id).replaceWith(page.getElementById(id));
     }
-    shown = asked ?? typed();
+    if (to && $("to")?.querySelector(`[value="${to}"]`)) $("to").value = to;
+    if (slurm && $("slurm")) $("slurm").checked = true;
+    shown = lastAsked = asked ?? typed();
     arrive(signal);
   } catch (error) {
     if (signal.aborted) return false;
     shown = null;
-    $("lead").replaceChildren(alertOf("No answer", error.message));
+    const [card, again] = [alertOf("No answer", error.message), element("button", "button", "Try again")];
+    again.onclick = () => (answered = show(withForm ? address : typed(), { withForm }));
+    card.appendChild(element("p", "")).append(again);
+    $("lead").replaceChildren(card);
     $("rest").replaceChildren();
+    $("form").hidden = withForm; // it is another question's
   }
-  $("form").inert = false;
   state.remove("asking");
   markEdits();
   return shown !== null;
@@ -78,8 +85,7 @@ function arrive(signal) {
 }
 
 function go(address, options) {
-  const again = !options.withForm && address === shown && !state.contains("asking");
-  history[again ? "replaceState" : "pushState"](null, "", address);
+  history[address === lastAsked ? "replaceState" : "pushState"](null, "", address);
   answered = show(address, options);
 }
 
@@ -115,7 +121,6 @@ async function draw(signal) {
 
 // A file is always that of the form and of the screen: an edit is answered first.
 async function save(kind) {
-  const [to, slurm] = [$("to")?.value, $("slurm")?.checked];
   if (!(await answered)) return;
   if (typed() !== shown) go(typed(), { withForm: false });
   if (!(await answered)) return;
@@ -123,8 +128,7 @@ async function save(kind) {
   if (!link) return; // the message on the screen says why
   const [address, saved] = [new URL(link.href), $("saved")];
   if (kind === "export") {
-    $("to").value = to;
-    if ($("slurm")) $("slurm").checked = slurm;
+    const [to, slurm] = [$("to").value, $("slurm")?.checked];
     address.pathname += `${to ? `/${to}` : ""}${slurm ? ".slurm" : ""}`;
   }
   state.add("saving");
