@@ -177,7 +177,7 @@ def test_a_time_outside_the_range_says_what_to_look_at(measured, verdict, hint):
         ("llama-3-70b", "64xh100", {"tp": 4, "pp": 2, "vpp": 4, "zero": 3, "stack": "torchtitan"}),
         (
             "llama-3-8b",
-            "16xh100",
+            "16xb200",
             {"zero": 2, "compile": False, "precision": "fp8", "stack": "torchtitan"},
         ),
         ("llama-2-7b", "16xa100-80gb", {"tp": 2, "pp": 2, "zero": 1, "stack": "deepspeed"}),

@@ -29,7 +29,8 @@ def draws(model_type, count, *, leave_out=0.0, device="meta"):
     rng = random.Random(f"{model_type} {device}")
     for _ in range(20 * count):
         config = oracle.random_config(model_type, rng, leave_out)
-        if (tied := config.get("text_config", {}).get("tie_word_embeddings")) is not None:
+        untied = False if model_type == "mistral3" else None  # as its language model is unasked
+        if (tied := config.get("text_config", {}).get("tie_word_embeddings", untied)) is not None:
             # With weights to load, transformers keeps a head that the language model has.
             config.setdefault("tie_word_embeddings", tied)
         theirs = oracle.build(config, device)

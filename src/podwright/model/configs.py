@@ -122,8 +122,10 @@ def _language_model(
     else:
         raise outer.wrong("text_config", "the language model's config there")
     own = s.flag("tied")
-    # A checkpoint is saved as its language model is, whatever the wrapper's class would default to.
-    outers = outer.flag("tied") if outer.stated("tied") else own
+    outers = outer.flag("tied")
+    if not outer.stated("tied"):
+        # A checkpoint is saved as its language model is, and a head that it holds is kept.
+        outers = own and (outers or s.stated("tied"))
     tied = {"text": own, "wrapper": outers, "either": own or outers}[wrapper["tied_by"]]
     return family, s.fixing(tied=tied, head_bias=False)
 
