@@ -125,7 +125,7 @@ def _language_model(
     outers = outer.flag("tied")
     if not outer.stated("tied"):
         # A checkpoint is saved as its language model is, and a head that it holds is kept.
-        outers = own and (outers or s.stated("tied"))
+        outers = own and (outers or bool(s.stated("tied")))
     tied = {"text": own, "wrapper": outers, "either": own or outers}[wrapper["tied_by"]]
     return family, s.fixing(tied=tied, head_bias=False)
 
