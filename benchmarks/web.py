@@ -39,7 +39,7 @@ _WATCH = """() => {
   const text = () => document.querySelector("#lead").textContent, old = text();
   let start;
   addEventListener("keydown", () => (start = performance.now()), { once: true, capture: true });
-  window.answered = new Promise((done) => {
+  window.tookMs = new Promise((done) => {
     const look = () =>
       text() === old || requestAnimationFrame(() => done(performance.now() - start));
     new MutationObserver(look).observe(document.body, { childList: true, subtree: true });
@@ -74,7 +74,7 @@ def timings(tab: Page, server: psutil.Process, label: str, values: str) -> Itera
         tab.evaluate(_WATCH)
         start_s, start_cpu_s = time.perf_counter(), cpu_s(server)
         box.press("Enter")
-        answer_s, answer_cpu_s = tab.evaluate("answered") / 1e3, cpu_s(server) - start_cpu_s
+        answer_s, answer_cpu_s = tab.evaluate("tookMs") / 1e3, cpu_s(server) - start_cpu_s
         tab.wait_for_selector(_DONE)
         whole_s = time.perf_counter() - start_s
         yield Timing(answer_s, answer_cpu_s, whole_s, cpu_s(server) - start_cpu_s)
