@@ -21,11 +21,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from podwright.api.local import local_setting
 from podwright.base.units import GIB
 from podwright.engine.launch.stopping import Stop
 from podwright.engine.launch.tuning import OPENMP_DEFAULTS
 from podwright.engine.launch.world import entered
+from podwright.engine.measure.local import local_setting
 from podwright.engine.memory import peak_bytes, reset_peak
 from podwright.engine.optimizer import AdamW
 from podwright.engine.parallel.split_model import SplitModel

@@ -25,17 +25,17 @@ from typing import Any, NamedTuple
 import tomli_w
 
 import podwright
-from podwright.api.local import nominal_machine
-from podwright.api.measurement import calibrate_local, run_trial
-from podwright.api.trained import measurable_gib
 from podwright.base.units import GIB
 from podwright.engine.launch.local import run_ranks
 from podwright.engine.launch.stopping import Stop
+from podwright.engine.measure.calibrate import calibrate_local, run_trial
 from podwright.engine.measure.identity import identify
-from podwright.evidence.machine_fit import fit_machine
+from podwright.engine.measure.local import nominal_machine
+from podwright.engine.run.trained import measurable_gib
 from podwright.hardware.catalog import key_of_device
 from podwright.profile.probes import Timings
 from podwright.profile.profile import Calibration, write_calibration
+from podwright.training.measured.machine_fit import fit_machine
 
 TARGET = 0.15
 STEPS = 7  # `train` takes the median of all but the first two

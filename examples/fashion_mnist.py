@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from podwright.engine.generation import load_transformer
+from podwright.engine.inference.generation import load_transformer
 from podwright.engine.origin import class_names, open_model
 from podwright.engine.tasks.pixels import pixels_for
 

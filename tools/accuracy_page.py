@@ -10,15 +10,15 @@ import numpy as np
 from matplotlib.ticker import PercentFormatter, ScalarFormatter
 
 import podwright
-from podwright.evidence.calibration import calibrated_values
-from podwright.evidence.left_out import left_out_fits, predict_left_out
-from podwright.evidence.pool import Pool, Predictions, pool_runs
-from podwright.evidence.ranges import coverage
-from podwright.evidence.runs import packaged_runs
-from podwright.evidence.scores import Measured, by_source, measured, regret
 from podwright.profile.constants import packaged_constants
 from podwright.profile.profile import Profile, default_profile, with_values
 from podwright.report.validation import SCORE_NAMES, percent
+from podwright.training.measured.calibration import calibrated_values
+from podwright.training.measured.left_out import left_out_fits, predict_left_out
+from podwright.training.measured.pool import Pool, Predictions, pool_runs
+from podwright.training.measured.ranges import coverage
+from podwright.training.measured.runs import packaged_runs
+from podwright.training.measured.scores import Measured, by_source, measured, regret
 
 HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"

@@ -4,51 +4,52 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from podwright.api.answers import Generated
     from podwright.api.architectures import compare_architectures
-    from podwright.api.architectures_result import Architectures
     from podwright.api.attention import attention_weights
-    from podwright.api.attention_result import AttentionWeights
-    from podwright.api.balance import RecommenderCodesign
     from podwright.api.campaign import plan_campaign
-    from podwright.api.campaign_result import Campaign
     from podwright.api.codesign import codesign
     from podwright.api.comparison import Comparison, compare
-    from podwright.api.cost_options import CostOptions
     from podwright.api.diagnosis import Diagnosis, diagnose
-    from podwright.api.estimate import Estimate
     from podwright.api.export import Export, export
     from podwright.api.generation import generate
     from podwright.api.goodput import Goodput, pod_goodput
     from podwright.api.hardware import ChipSummary, chips
-    from podwright.api.measurement import LocalCalibration, calibrate_local
     from podwright.api.model import ModelSummary, describe_model
     from podwright.api.prices import Prices, prices
     from podwright.api.recommender import RecommenderEstimate, estimate_recommender
-    from podwright.api.reshaping import TransformerCodesign
     from podwright.api.roofline import Roofline, roofline
-    from podwright.api.run_history import RunHistory, run_history
     from podwright.api.running import train
-    from podwright.api.scaling_answer import ScaleBudget
     from podwright.api.scaling_budget import scale_budget
     from podwright.api.scaling_fit import ScalingFit, ScalingFits, fit_scaling_law
-    from podwright.api.scenario import CampaignOptions
     from podwright.api.serving import plan_serving
-    from podwright.api.serving_options import ServingOptions
-    from podwright.api.serving_result import ServingPlan
     from podwright.api.simulation import Simulation, pod_simulate
     from podwright.api.systolic import Systolic, systolic
     from podwright.api.topology import Topology, pod_topology
-    from podwright.api.trained import Trained
-    from podwright.api.training import Search, estimate, plan
-    from podwright.api.validated import Calibrated, Validation
+    from podwright.api.training import estimate, plan
     from podwright.api.validation import calibrate, validate
     from podwright.api.wiring import Wiring, pod_wire
     from podwright.base.errors import InputError, NoPlanError, PodwrightError, RunError
-    from podwright.evidence.nearby import MeasuredRun
+    from podwright.campaign.result import Campaign
+    from podwright.campaign.scenario import CampaignOptions
+    from podwright.economics.options import CostOptions
+    from podwright.engine.inference.answers import Generated
+    from podwright.engine.inference.attention_result import AttentionWeights
+    from podwright.engine.measure.calibrate import LocalCalibration, calibrate_local
+    from podwright.engine.run.history import RunHistory, run_history
+    from podwright.engine.run.trained import Trained
     from podwright.report.pages.write import write_csv, write_report
+    from podwright.scaling.result import ScaleBudget
+    from podwright.serving.answer.result import ServingPlan
+    from podwright.serving.question.options import ServingOptions
+    from podwright.studies.architectures.result import Architectures
+    from podwright.studies.codesign.balance_result import RecommenderCodesign
+    from podwright.studies.codesign.transformer_result import TransformerCodesign
+    from podwright.training.estimate import Estimate
     from podwright.training.layout import Layout
+    from podwright.training.measured.nearby import MeasuredRun
+    from podwright.training.measured.validated import Calibrated, Validation
     from podwright.training.options import Options
+    from podwright.training.search.plans import Search
 
 __all__ = [
     "Architectures",
@@ -125,16 +126,17 @@ __all__ = [
 
 # Loaded on first use, so that `podwright --help` does not wait for NumPy.
 _MODULES = {
-    "api.estimate": ("Estimate",),
+    "training.estimate": ("Estimate",),
     "api.generation": ("generate",),
     "api.running": ("train",),
-    "api.trained": ("Trained",),
+    "engine.run.trained": ("Trained",),
     "api.hardware": ("ChipSummary", "chips"),
-    "api.measurement": ("LocalCalibration", "calibrate_local"),
+    "engine.measure.calibrate": ("LocalCalibration", "calibrate_local"),
     "api.model": ("ModelSummary", "describe_model"),
     "training.options": ("Options",),
-    "api.training": ("Search", "estimate", "plan"),
-    "api.validated": ("Calibrated", "Validation"),
+    "api.training": ("estimate", "plan"),
+    "training.search.plans": ("Search",),
+    "training.measured.validated": ("Calibrated", "Validation"),
     "api.validation": ("calibrate", "validate"),
     "api.topology": ("Topology", "pod_topology"),
     "api.wiring": ("Wiring", "pod_wire"),
@@ -143,31 +145,31 @@ _MODULES = {
     "api.roofline": ("Roofline", "roofline"),
     "api.systolic": ("Systolic", "systolic"),
     "api.recommender": ("RecommenderEstimate", "estimate_recommender"),
-    "api.balance": ("RecommenderCodesign",),
-    "api.reshaping": ("TransformerCodesign",),
+    "studies.codesign.balance_result": ("RecommenderCodesign",),
+    "studies.codesign.transformer_result": ("TransformerCodesign",),
     "api.codesign": ("codesign",),
     "api.campaign": ("plan_campaign",),
-    "api.campaign_result": ("Campaign",),
+    "campaign.result": ("Campaign",),
     "api.comparison": ("Comparison", "compare"),
-    "api.scenario": ("CampaignOptions",),
-    "api.cost_options": ("CostOptions",),
+    "campaign.scenario": ("CampaignOptions",),
+    "economics.options": ("CostOptions",),
     "api.prices": ("Prices", "prices"),
     "api.scaling_fit": ("ScalingFit", "ScalingFits", "fit_scaling_law"),
     "api.scaling_budget": ("scale_budget",),
-    "api.scaling_answer": ("ScaleBudget",),
+    "scaling.result": ("ScaleBudget",),
     "api.serving": ("plan_serving",),
-    "api.serving_result": ("ServingPlan",),
-    "api.serving_options": ("ServingOptions",),
+    "serving.answer.result": ("ServingPlan",),
+    "serving.question.options": ("ServingOptions",),
     "api.architectures": ("compare_architectures",),
-    "api.architectures_result": ("Architectures",),
+    "studies.architectures.result": ("Architectures",),
     "api.attention": ("attention_weights",),
-    "api.attention_result": ("AttentionWeights",),
-    "api.answers": ("Generated",),
+    "engine.inference.attention_result": ("AttentionWeights",),
+    "engine.inference.answers": ("Generated",),
     "api.export": ("Export", "export"),
     "report.pages.write": ("write_csv", "write_report"),
     "api.diagnosis": ("Diagnosis", "diagnose"),
-    "api.run_history": ("RunHistory", "run_history"),
-    "evidence.nearby": ("MeasuredRun",),
+    "engine.run.history": ("RunHistory", "run_history"),
+    "training.measured.nearby": ("MeasuredRun",),
     "base.errors": ("InputError", "NoPlanError", "PodwrightError", "RunError"),
     "training.layout": ("Layout",),
 }

@@ -6,8 +6,8 @@ import typer
 from typer.testing import CliRunner
 
 import podwright
-from podwright.api import extras
 from podwright.api.architectures import compare_architectures
+from podwright.base import extras
 from podwright.base.errors import InputError
 from podwright.cli.architectures import architectures
 from podwright.report.architectures import architectures_report

@@ -8,8 +8,8 @@ import podwright
 from podwright.api.campaign import plan_campaign
 from podwright.api.comparison import compare
 from podwright.base.errors import NoPlanError
-from podwright.training.search import price_space
-from podwright.training.space import TooManyLayoutsError
+from podwright.training.search.ranking import price_space
+from podwright.training.search.space import TooManyLayoutsError
 
 JOB = {"seq_len": "4k", "batch": 256, "tokens": "1T"}
 # Pins keep each search short.
@@ -146,7 +146,7 @@ def test_a_torus_with_too_many_layouts_is_searched_on_its_compact_slice(monkeypa
             raise TooManyLayoutsError("There are too many layouts.")
         return price_space(job, *others, **options)
 
-    monkeypatch.setattr("podwright.api.best_plan.price_space", refuse_open_shapes)
+    monkeypatch.setattr("podwright.training.search.best_plan.price_space", refuse_open_shapes)
     found = run("512xtpu-v5p", **PINNED | {"batch": 512})
     assert found.cluster == "tpu-v5p:8x8x8"
     assert any("most compact slice" in note for note in found.notes)

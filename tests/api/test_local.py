@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import podwright
-from podwright.api import local
+from podwright.engine.measure import local
 from podwright.hardware.catalog import key_of_device
 from podwright.profile.profile import Calibration, load_profile, write_calibration
 from tests.evidence.machines import CPU, H100, STRANGE_GPU, T4, as_measured

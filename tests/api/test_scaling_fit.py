@@ -7,8 +7,8 @@ import pytest
 from podwright.api.scaling_budget import scale_budget
 from podwright.api.scaling_fit import fit_scaling_law
 from podwright.base.errors import InputError
-from podwright.campaign.scaling.load import load_law
-from podwright.campaign.scaling.runs import read_runs
+from podwright.scaling.load import load_law
+from podwright.scaling.runs import read_runs
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "scaling_runs.csv"
 

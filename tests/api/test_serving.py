@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from podwright.api.serving import plan_serving
-from podwright.api.serving_plan_file import read_serving_plan
 from podwright.base.errors import InputError, NoPlanError
-from podwright.serving import dealing
+from podwright.serving.plan_file import read_serving_plan
+from podwright.serving.simulation import routing as dealing
 
 CHAT = {"input_tokens": 1000, "output_tokens": 20}
 FLEET = {"rate": 60, "ttft": "300ms", "tpot": "20ms", "tp": 1, **CHAT}

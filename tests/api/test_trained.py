@@ -1,7 +1,7 @@
 import pytest
 
 import podwright
-from podwright.api.trained import measurable_gib
+from podwright.engine.run.trained import measurable_gib
 
 
 def test_a_gpu_run_is_held_to_what_its_allocator_reserves(tmp_path):

@@ -5,9 +5,9 @@ import pytest
 from typer.testing import CliRunner
 
 import podwright
-from podwright.api.reshaping import codesign_transformer
 from podwright.cli.main import app
-from podwright.studies import screening
+from podwright.studies.codesign import screening
+from podwright.studies.codesign.transformer_result import codesign_transformer
 from tests.model.samples import LLAMA
 
 JOB = "--seq-len 1k --batch 256"

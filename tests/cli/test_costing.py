@@ -7,9 +7,9 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from podwright.api.cost_options import CostOptions
 from podwright.cli.costing import COST_OPTIONS, prices, with_cost_options
 from podwright.cli.options import with_training_options
+from podwright.economics.options import CostOptions
 
 
 def run(line, command=prices):

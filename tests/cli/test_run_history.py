@@ -8,8 +8,8 @@ import typer
 from typer.testing import CliRunner
 
 import podwright
-from podwright.api import run_history as reader
 from podwright.cli.run_history import report
+from podwright.engine.run import history as reader
 from podwright.report.pages.write import page_of
 
 RUN = {"format": "podwright-run", "version": 1, "model": {"name": "nano"}, "recipe": {"clip": 1.0}}

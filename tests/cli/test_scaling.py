@@ -5,8 +5,8 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from podwright.campaign.scaling.load import law_names
 from podwright.cli import scaling
+from podwright.scaling.load import law_names
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples" / "scaling_runs.csv")
 app = typer.Typer()

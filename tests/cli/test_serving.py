@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from podwright.cli.main import app
-from podwright.serving import dealing
+from podwright.serving.simulation import routing as dealing
 
 CHAT = "--input-tokens 1000 --output-tokens 20"
 

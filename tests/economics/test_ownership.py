@@ -1,7 +1,7 @@
 import pytest
 
-from podwright.api.costing import costing_for
 from podwright.economics.bill import bill
+from podwright.economics.from_options import costing_for
 from podwright.economics.ownership import yearly_payment
 from podwright.hardware.catalog import find_chip
 

@@ -3,9 +3,9 @@ from statistics import mean
 
 import pytest
 
-from podwright.api.costing import costing_for
 from podwright.economics.figure import constant, packaged
 from podwright.economics.footprint import footprint
+from podwright.economics.from_options import costing_for
 from podwright.economics.power import draw_of
 from podwright.hardware.build import with_node
 from podwright.hardware.catalog import all_chips, find_chip

@@ -7,11 +7,11 @@ from unittest.mock import patch
 import numpy as np
 
 from podwright.profile.profile import default_profile
-from podwright.training import adapter_charges, charges, stages, state_work, work
-from podwright.training.memory import price_memory
-from podwright.training.plain_pipeline import message_buffers
-from podwright.training.search import launchable
-from podwright.training.step_time import price_time
+from podwright.training.cost import adapter_charges, charges, stages, state_work, work
+from podwright.training.cost.memory import price_memory
+from podwright.training.cost.plain_pipeline import message_buffers
+from podwright.training.cost.step_time import price_time
+from podwright.training.search.ranking import launchable
 from tests.engine.conventions import attention_flops, wire_bytes
 
 

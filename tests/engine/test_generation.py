@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from podwright.engine.generation import Sampling, continuation, load_transformer, odds
+from podwright.engine.inference.generation import Sampling, continuation, load_transformer, odds
 from podwright.engine.origin import open_model
 from tests.engine.twins import CONFIGS, their_model, tokens
 

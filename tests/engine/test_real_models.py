@@ -5,9 +5,9 @@ import transformers
 from PIL import Image
 
 from podwright.api.generation import generate
-from podwright.api.pretrained import open_adapted
 from podwright.api.running import train
-from podwright.engine.generation import load_transformer
+from podwright.engine.inference.generation import load_transformer
+from podwright.engine.inference.pretrained import open_adapted
 from tests.engine.chatting import turns, write_chats
 from tests.engine.twins import our_model
 

@@ -2,10 +2,10 @@ from importlib.resources import files
 
 import pytest
 
-from podwright.evidence.pool import pool_runs
-from podwright.evidence.runs import packaged_runs
 from podwright.evidence.tables import packaged_rows
 from podwright.profile.profile import default_profile
+from podwright.training.measured.pool import pool_runs
+from podwright.training.measured.runs import packaged_runs
 from tests.evidence.tables import write_table
 
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from podwright.api.local import nominal_machine
 from podwright.base.units import GIB
 from podwright.engine.measure.identity import Identity
+from podwright.engine.measure.local import nominal_machine
 
 # Other core counts than any test machine has, so that OMP_NUM_THREADS does not apply.
 CPU = Identity("Test CPU", cores=122, gpus=0, memory_bytes=64 * GIB, units=122, lanes=8)

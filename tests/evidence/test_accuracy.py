@@ -6,14 +6,14 @@ from importlib.resources import files
 import numpy as np
 import pytest
 
-from podwright.evidence.left_out import left_out_fits, predict_left_out
-from podwright.evidence.ranges import coverage, fit_ranges
-from podwright.evidence.refit import refit_all
-from podwright.evidence.scores import measured, scores
+from podwright.api.refit import refit_all
 from podwright.evidence.tables import packaged_rows
-from podwright.evidence.training_fit import fit_runs
 from podwright.profile.constants import packaged_constants
 from podwright.profile.profile import default_profile
+from podwright.training.measured.fit import fit_runs
+from podwright.training.measured.left_out import left_out_fits, predict_left_out
+from podwright.training.measured.ranges import coverage, fit_ranges
+from podwright.training.measured.scores import measured, scores
 
 # In percent: fitted on all, source left out, framework left out. Move these only toward better.
 ERRORS = {

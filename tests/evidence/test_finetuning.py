@@ -5,13 +5,13 @@ from importlib.resources import files
 import pytest
 
 import podwright
-from podwright.evidence.left_out import predict_left_out
-from podwright.evidence.pool import pool_runs
-from podwright.evidence.ranges import coverage
-from podwright.evidence.refit import refit_runs
-from podwright.evidence.runs import packaged_runs
-from podwright.evidence.scores import measured
+from podwright.api.refit import refit_runs
 from podwright.profile.profile import default_profile
+from podwright.training.measured.left_out import predict_left_out
+from podwright.training.measured.pool import pool_runs
+from podwright.training.measured.ranges import coverage
+from podwright.training.measured.runs import packaged_runs
+from podwright.training.measured.scores import measured
 
 DATA = files("podwright.evidence") / "data" / "finetuning"
 HEADER = "framework,model,accelerator,chips,seq_len,global_batch,lora_rank,base_precision\n"

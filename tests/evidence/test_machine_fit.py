@@ -7,10 +7,7 @@ import numpy as np
 import pytest
 
 import podwright
-from podwright.api.local import nominal_machine, setting_on
-from podwright.evidence.machine_fit import fit_machine
-from podwright.evidence.probe_fit import Trial, fit_split, with_network
-from podwright.evidence.probes import kernel_probes, step_probes
+from podwright.engine.measure.local import nominal_machine, setting_on
 from podwright.kernels.device import device_for
 from podwright.kernels.matmul import matmul_s
 from podwright.network.collectives import collective_s
@@ -18,7 +15,10 @@ from podwright.network.fabric import fabric_for
 from podwright.network.groups import group_at
 from podwright.profile.probes import Timings
 from podwright.profile.profile import Calibration, write_calibration
-from podwright.training.search import complete
+from podwright.training.measured.machine_fit import fit_machine
+from podwright.training.measured.probe_fit import Trial, fit_split, with_network
+from podwright.training.measured.probes import kernel_probes, step_probes
+from podwright.training.search.ranking import complete
 from tests.evidence.machines import CPU, H100, STRANGE_GPU
 
 LATENCY_S = 2e-4

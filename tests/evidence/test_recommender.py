@@ -4,7 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from podwright.evidence.recommender import (
+from podwright.profile.constants import packaged_constants
+from podwright.recommender.load import load_recommender
+from podwright.recommender.measured import (
     FITTED_ON,
     PAPER_BATCH,
     SCORED_ON,
@@ -14,8 +16,6 @@ from podwright.evidence.recommender import (
     refit,
     runs_of,
 )
-from podwright.profile.constants import packaged_constants
-from podwright.recommender.load import load_recommender
 
 TABLE = packaged_constants("recommender")
 PAGE = Path(__file__).parents[2] / "docs" / "recommenders.md"

@@ -11,19 +11,19 @@ import pytest
 from typer.testing import CliRunner
 
 import podwright
-from podwright.api.serving_trust import serving_trust
+from podwright.api.refit import refit_serving
 from podwright.cli.main import app
-from podwright.evidence import serving_fit as fit
-from podwright.evidence.left_out import left_out_fits
-from podwright.evidence.refit import refit_serving
-from podwright.evidence.serving_pool import ROUNDS, pool_benchmarks
-from podwright.evidence.serving_runs import packaged_serving_runs, read_serving_runs
 from podwright.profile.profile import default_profile, load_profile
-from podwright.serving.memory import memory_of
-from podwright.serving.requests import LENGTH_SPREAD, all_at_once, varied
-from podwright.serving.rules import rules_for
-from podwright.serving.scheduler import serve
-from podwright.serving.step import StepTimer
+from podwright.serving.answer.trust import serving_trust
+from podwright.serving.cost.memory import memory_of
+from podwright.serving.cost.step import StepTimer
+from podwright.serving.measured import fit
+from podwright.serving.measured.pool import ROUNDS, pool_benchmarks
+from podwright.serving.measured.runs import packaged_serving_runs, read_serving_runs
+from podwright.serving.simulation.requests import LENGTH_SPREAD, all_at_once, varied
+from podwright.serving.simulation.rules import rules_for
+from podwright.serving.simulation.scheduler import serve
+from podwright.training.measured.left_out import left_out_fits
 
 # In percent: fitted on all, and source left out. Move these only toward better.
 ERRORS = {"throughput_error": (12.7, 20.6), "ttft_error": (18.2, 25.3), "tpot_error": (6.5, 10.2)}

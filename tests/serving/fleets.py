@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from podwright.api.serving_question import question_from
-from podwright.serving.space import servers_on
+from podwright.serving.question.question import question_from
+from podwright.serving.search.space import servers_on
 
 
 def asked(model="llama-3-8b", on="1xh100", **options):

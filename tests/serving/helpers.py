@@ -2,7 +2,7 @@ from podwright.hardware.load import load_cluster
 from podwright.model.load import load_model
 from podwright.profile.profile import default_profile
 from podwright.profile.serving import find_serving_stack
-from podwright.serving.precision import precisions_for
+from podwright.serving.cost.precision import precisions_for
 from podwright.serving.replica import Replica, ReplicaLayout
 
 PROFILE = default_profile()

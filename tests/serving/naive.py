@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from podwright.serving.step import Step
+from podwright.serving.cost.step import Step
 
 
 @dataclass(eq=False)

@@ -9,10 +9,10 @@ from podwright import InputError
 from podwright.hardware.load import load_cluster
 from podwright.model.load import load_model
 from podwright.profile.profile import default_profile
-from podwright.training.breakdown import break_down
+from podwright.training.cost.breakdown import break_down
 from podwright.training.options import job_from
-from podwright.training.search import complete, launchable
-from podwright.training.space import launch_faults
+from podwright.training.search.ranking import complete, launchable
+from podwright.training.search.space import launch_faults
 from tests.training.helpers import job_of
 
 OURS = {"seq_len": 1024, "batch": 16, "stack": "podwright"}

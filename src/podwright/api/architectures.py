@@ -5,32 +5,23 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from podwright.api.architectures_result import (
-    Architecture,
-    Architectures,
-    AtLength,
-    Decoding,
-    Leads,
-    Training,
-)
-from podwright.api.architectures_takeaway import where_it_hurts, why_it_won
-from podwright.api.bare_chip import is_bare, smallest
-from podwright.api.best_plan import best_plan, compact
-from podwright.api.estimate import Estimate
-from podwright.api.extras import require_engine
-from podwright.api.serving_trust import serving_trust
-from podwright.api.training import job_on, setting_for
 from podwright.base.errors import InputError, quoted
+from podwright.base.extras import require_engine
 from podwright.base.files import Source
 from podwright.base.options import Size
 from podwright.base.ranges import combined, factors_of
 from podwright.base.units import SECONDS_PER_DAY, parse_size
+from podwright.engine.measure.local import setting_for
+from podwright.hardware.bare_chip import is_bare, smallest
 from podwright.hardware.load import is_local
 from podwright.model import counts
 from podwright.model.spec import ModelSpec
 from podwright.profile.profile import Profile, load_profile
+from podwright.serving.answer.trust import serving_trust
 from podwright.serving.replica import Replica
-from podwright.studies.architectures import (
+from podwright.studies.architectures.crossings import Span, grid, leads
+from podwright.studies.architectures.decoding import Pace, paces, replica_chips, replica_of
+from podwright.studies.architectures.models import (
     FAMILIES,
     LEAST_PARAMETERS,
     MOST_PARAMETERS,
@@ -39,10 +30,20 @@ from podwright.studies.architectures import (
     sized,
     user_bytes,
 )
-from podwright.studies.architectures_crossings import Span, grid, leads
-from podwright.studies.architectures_decoding import Pace, paces, replica_chips, replica_of
+from podwright.studies.architectures.result import (
+    Architecture,
+    Architectures,
+    AtLength,
+    Decoding,
+    Leads,
+    Training,
+)
+from podwright.studies.architectures.takeaway import where_it_hurts, why_it_won
+from podwright.training.estimate import Estimate
 from podwright.training.job import MAX_BATCH, Job
+from podwright.training.measured.machine import job_on
 from podwright.training.options import MAX_TOKENS
+from podwright.training.search.best_plan import best_plan, compact
 
 DEFAULT_SEQ_LENS = "512,8k,128k"
 MAX_LENGTHS = 6
@@ -101,7 +102,7 @@ def compare_architectures(
     by_family = {each.family: each.lengths for each in shown}
     timing = None
     if measure:
-        from podwright.api.architectures_timing import time_architectures
+        from podwright.studies.architectures.timing import time_architectures
 
         timing = time_architectures(site)
     return Architectures(

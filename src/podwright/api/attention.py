@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from podwright.api.attention_focus import focus_on, usual_position, word_position
-from podwright.api.attention_result import AttentionMap, AttentionWeights, Kind
-from podwright.api.extras import require_engine
-from podwright.api.pretrained import open_pretrained, tokenizer_for
 from podwright.base.errors import InputError, quoted, suggestion
+from podwright.base.extras import require_engine
 from podwright.base.files import Source
+from podwright.engine.inference.attention_focus import focus_on, usual_position, word_position
+from podwright.engine.inference.attention_result import AttentionMap, AttentionWeights, Kind
+from podwright.engine.inference.pretrained import open_pretrained, tokenizer_for
 from podwright.model.buildable import most_positions, why_unbuildable
 from podwright.model.inputs import kind_of, meaningless
 from podwright.model.load import load_model
@@ -66,8 +66,8 @@ def attention_weights(
     followed, position = _followed(texts, sides, word)
 
     # Last, since torch takes seconds to import and no refusal above needs it.
-    from podwright.engine import inspection
-    from podwright.engine.generation import load_transformer
+    from podwright.engine.inference import inspection
+    from podwright.engine.inference.generation import load_transformer
 
     layers = inspection.attention_weights(
         load_transformer(origin.model, folder),

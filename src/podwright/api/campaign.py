@@ -5,20 +5,20 @@ from dataclasses import replace
 from datetime import date
 from typing import Unpack, cast
 
-from podwright.api.bare_chip import is_bare, smallest
-from podwright.api.campaign_phases import Planner, named, planner_for, step_all
-from podwright.api.campaign_result import Campaign
-from podwright.api.campaign_sizing import checked, sized
-from podwright.api.campaign_totals import Conditions, campaign_of
-from podwright.api.costing import costing_for, split_cost_options
-from podwright.api.scenario import CampaignOptions, Question, question_from
 from podwright.base.errors import InputError, quoted
 from podwright.base.files import Source
 from podwright.base.times import read_date
 from podwright.campaign.assumptions import FailureOptions, assumptions_from
+from podwright.campaign.cluster_size import checked, sized
 from podwright.campaign.limits import Limits, limits_from
+from podwright.campaign.phases import Planner, named, planner_for, step_all
+from podwright.campaign.result import Campaign
+from podwright.campaign.scenario import CampaignOptions, Question, question_from
+from podwright.campaign.totals import Conditions, campaign_of
+from podwright.economics.from_options import costing_for, split_cost_options
 from podwright.economics.power import rated_alike
 from podwright.hardware.accelerator import Accelerator
+from podwright.hardware.bare_chip import is_bare, smallest
 
 
 def plan_campaign(

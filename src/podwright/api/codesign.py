@@ -2,14 +2,14 @@
 
 from typing import Any, Unpack
 
-from podwright.api.balance import RecommenderCodesign, codesign_recommender
-from podwright.api.reshaping import TransformerCodesign, codesign_transformer
 from podwright.base.errors import InputError, suggestion, unknown
 from podwright.base.files import Source
 from podwright.base.options import flag, stated
 from podwright.base.paths import existing_path
 from podwright.model.load import is_preset
 from podwright.recommender.load import is_recommender, preset_names
+from podwright.studies.codesign.balance_result import RecommenderCodesign, codesign_recommender
+from podwright.studies.codesign.transformer_result import TransformerCodesign, codesign_transformer
 from podwright.training.options import Options, given
 
 _SHARED = ("batch", "chips_per_node", "network")

@@ -6,16 +6,16 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Unpack
 
 from podwright.api.campaign import campaign_on, chips_of, conditions_for, limits_of, shared_notes
-from podwright.api.campaign_phases import planner_for
-from podwright.api.campaign_result import Campaign, Holding
-from podwright.api.costing import for_other_terms
-from podwright.api.printed import Printed
-from podwright.api.scenario import CampaignOptions, Question, question_from
 from podwright.base.errors import InputError, NoPlanError, PodwrightError
 from podwright.base.files import Source
+from podwright.base.printed import Printed
+from podwright.campaign.phases import planner_for
 from podwright.campaign.platforms import platform_of
+from podwright.campaign.result import Campaign, Holding
+from podwright.campaign.scenario import CampaignOptions, Question, question_from
 from podwright.campaign.verdict import Entry, Price, Verdict, verdict_on
 from podwright.economics.costing import Costing
+from podwright.economics.from_options import for_other_terms
 from podwright.economics.offers import FROM_A_FILE, FROM_A_FLAG
 from podwright.economics.price_table import packaged_offers
 from podwright.economics.quotes import unlike

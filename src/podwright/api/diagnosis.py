@@ -5,7 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Unpack
 
-from podwright.api.diagnosis_findings import (
+from podwright.base.errors import InputError
+from podwright.base.files import Source
+from podwright.base.units import GIB, parse_duration_s
+from podwright.diagnosis.findings import (
     Finding,
     Overflow,
     Timing,
@@ -13,13 +16,8 @@ from podwright.api.diagnosis_findings import (
     overflow_of,
     timing_of,
 )
-from podwright.api.diagnosis_verdict import Withheld, in_words, withheld
-from podwright.api.estimate import Estimate, estimates
-from podwright.api.training import job_on, setting_for
-from podwright.api.trust import Fit
-from podwright.base.errors import InputError
-from podwright.base.files import Source
-from podwright.base.units import GIB, parse_duration_s
+from podwright.diagnosis.verdict import Withheld, in_words, withheld
+from podwright.engine.measure.local import setting_for
 from podwright.frameworks.read.formats import read_setup
 from podwright.frameworks.read.settle import Settings, options_of, settled
 from podwright.frameworks.read.setup import Doubt, Setup
@@ -28,15 +26,8 @@ from podwright.frameworks.read.wording import options_changed, said
 from podwright.hardware.cluster import Cluster
 from podwright.model.load import load_model
 from podwright.profile.profile import Profile, load_profile
-from podwright.training.breakdown import break_down
-from podwright.training.changes import Change
-from podwright.training.job import Job, training_precisions
-from podwright.training.layout import Layouts
-from podwright.training.options import Options, given, pins_from, tokens_from
-from podwright.training.pricing import Pricer
-from podwright.training.search import complete
-from podwright.training.space import NoLayoutError
-from podwright.training.tuning import (
+from podwright.training.advice.changes import Change
+from podwright.training.advice.tuning import (
     FUSIONS,
     SWITCHES,
     Tweak,
@@ -46,6 +37,16 @@ from podwright.training.tuning import (
     switched,
     tweaks,
 )
+from podwright.training.cost.breakdown import break_down
+from podwright.training.cost.pricing import Pricer
+from podwright.training.estimate import Estimate, estimates
+from podwright.training.job import Job, training_precisions
+from podwright.training.layout import Layouts
+from podwright.training.measured.machine import job_on
+from podwright.training.options import Options, given, pins_from, tokens_from
+from podwright.training.search.ranking import complete
+from podwright.training.search.space import NoLayoutError
+from podwright.training.trust import Fit
 
 _HOST_BOUND = 0.1  # of a step
 _IMPLIED = ("widens_weights", "widens_ends")  # by the tool, and so no setting of the file

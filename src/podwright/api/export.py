@@ -6,16 +6,17 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from podwright.api.estimate import Estimate
-from podwright.api.export_serving import serving_export
-from podwright.api.export_training import training_export
-from podwright.api.serving_plan_file import PLAN_KIND, SavedServingPlan, read_serving_plan
-from podwright.api.serving_result import ServingPlan
-from podwright.api.training import Search, estimate
+from podwright.api.training import estimate
 from podwright.base.errors import InputError, one_of, quoted
 from podwright.base.files import Source, read_json, write_whole
+from podwright.frameworks.export_serving import serving_export
+from podwright.frameworks.export_training import training_export
 from podwright.frameworks.write.script import Written
 from podwright.frameworks.write.targets import TARGETS
+from podwright.serving.answer.result import ServingPlan
+from podwright.serving.plan_file import PLAN_KIND, SavedServingPlan, read_serving_plan
+from podwright.training.estimate import Estimate
+from podwright.training.search.plans import Search
 
 EXPORT_TARGETS = (*TARGETS, "vllm", "perfetto")
 
@@ -87,7 +88,7 @@ def _opened(plan: Source | Estimate | Search | ServingPlan) -> Estimate | SavedS
 
 
 def _trace(answer: Estimate, slurm: bool) -> Written:
-    from podwright.api.trace import step_trace
+    from podwright.training.timeline.trace import step_trace
 
     if slurm:
         raise InputError("A trace launches nothing. Leave --slurm out.")

@@ -4,15 +4,26 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from podwright.api.answers import DEFAULT_CHOICES, Generated, classified, filled, translated
-from podwright.api.extras import require_engine, require_pillow
-from podwright.api.pretrained import home_of, open_adapted, tokenizer_for, trained_on_chats
-from podwright.api.run_options import DEFAULT_BEAMS, DEFAULT_LENGTH_PENALTY
 from podwright.base.errors import InputError, quoted
+from podwright.base.extras import require_engine, require_pillow
 from podwright.base.files import read_json
 from podwright.base.options import checked_whole
 from podwright.base.paths import existing_path
 from podwright.engine.adapter_config import not_plain
+from podwright.engine.inference.answers import (
+    DEFAULT_CHOICES,
+    Generated,
+    classified,
+    filled,
+    translated,
+)
+from podwright.engine.inference.pretrained import (
+    home_of,
+    open_adapted,
+    tokenizer_for,
+    trained_on_chats,
+)
+from podwright.engine.request.options import DEFAULT_BEAMS, DEFAULT_LENGTH_PENALTY
 from podwright.model.inputs import Kind, kind_of, meaningless
 from podwright.model.settings import is_number
 from podwright.model.spec import ModelSpec
@@ -106,7 +117,7 @@ def generate(
     count = _token_count(max_tokens, len(ids), origin.model)
 
     # Last, since torch takes seconds to import and no refusal above needs it.
-    from podwright.engine.generation import Sampling, continuation, load_transformer
+    from podwright.engine.inference.generation import Sampling, continuation, load_transformer
 
     transformer = load_transformer(origin.model, folder, adapter)
     sampling = Sampling(temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from podwright.api.cost_options import CostOptions
-from podwright.api.costing import costing_for
 from podwright.base.files import Source
 from podwright.base.units import HOURS_PER_MONTH
 from podwright.economics.bill import Bill, bill
 from podwright.economics.costing import Costing
 from podwright.economics.figure import Figure
 from podwright.economics.footprint import Footprint, footprint
+from podwright.economics.from_options import costing_for
+from podwright.economics.options import CostOptions
 from podwright.hardware.catalog import all_chips
 from podwright.hardware.load import load_chip
 

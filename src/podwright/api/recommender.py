@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args
 
-from podwright.api.recommender_question import evidence_for, notes_on, question, range_s
 from podwright.base.files import Source
 from podwright.base.ranges import Range
 from podwright.base.units import GIB
@@ -13,6 +12,7 @@ from podwright.recommender.advice import does_not_fit
 from podwright.recommender.cuts import LOOKUP_S, Way
 from podwright.recommender.dense import dense_weights
 from podwright.recommender.job import Job
+from podwright.recommender.question import evidence_for, notes_on, question, range_s
 from podwright.recommender.skew import distinct_rows
 from podwright.recommender.spec import WEIGHT_BYTES
 from podwright.recommender.step import Step, on_best_slice, on_each_slice, price_step

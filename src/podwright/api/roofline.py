@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-from podwright.api.roofline_trust import KernelTrust, figure_notes, kernel_trust
 from podwright.base.errors import InputError, one_of, quoted, suggestion
 from podwright.base.files import Source
 from podwright.base.options import flag
@@ -27,6 +26,7 @@ from podwright.studies.roofline.dims import Dims
 from podwright.studies.roofline.einsum import einsum_workload
 from podwright.studies.roofline.leads import Lead, leads
 from podwright.studies.roofline.transformer import model_workload
+from podwright.studies.roofline.trust import KernelTrust, figure_notes, kernel_trust
 from podwright.studies.roofline.work import TensorLayout, Workload
 from podwright.training.job import MAX_BATCH
 

@@ -5,20 +5,20 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Unpack
 
-from podwright.api.extras import require_engine
-from podwright.api.run_limits import check_options
-from podwright.api.trained import Event, Tally, Trained
 from podwright.base.errors import Interrupted
+from podwright.base.extras import require_engine
 from podwright.base.files import Source, rewriting
 from podwright.base.options import Size
 from podwright.base.paths import expanded
 from podwright.base.units import GIB
 from podwright.engine.launch.joined import Place, joined, place_in_job
 from podwright.engine.launch.stopping import Stop, catching
+from podwright.engine.request.limits import check_options
+from podwright.engine.run.trained import Event, Tally, Trained
 from podwright.training.options import Options, given
 
 if TYPE_CHECKING:
-    from podwright.api.run_request import Request, Settled
+    from podwright.engine.request.request import Request, Settled
     from podwright.engine.run.order import Ending
 
 Tell = Callable[[Event], None]
@@ -63,7 +63,7 @@ def train(
     """
     check_options(given(options))
     require_engine()
-    from podwright.api.run_request import Request
+    from podwright.engine.request.request import Request
     from podwright.engine.run.restarts import run_to_the_end
 
     request = Request(
@@ -124,7 +124,7 @@ def _join(
 
 
 def _conclude(settled: "Settled", ending: "Ending", tally: Tally) -> Trained:
-    from podwright.api.run_row import add_row
+    from podwright.engine.run.row import add_row
 
     order, step_s = settled.order, tally.step_time_s
     if ending.signal:

@@ -6,22 +6,22 @@ import os
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-from podwright.api.cost_options import CostOptions
-from podwright.api.costing import split_cost_options
-from podwright.api.scaling_answer import ScaleBudget, budget_answer, size_options
-from podwright.api.scaling_hardware import spend
-from podwright.api.scaling_rental import LEAST_S, rental_for
 from podwright.base.errors import InputError, quoted, unknown
 from podwright.base.files import Source, sparing_inputs, write_whole
 from podwright.base.options import Size, flag, stated
 from podwright.base.units import MAX_DAYS, SECONDS_PER_DAY, parse_duration_s, parse_size, parse_usd
-from podwright.campaign.scaling.load import DEFAULT_LAW, REPEATED_DATA_LAW, load_law
-from podwright.campaign.scaling.optimum import Aim, best_size, tokens_for
-from podwright.campaign.scaling.rules import rule
-from podwright.campaign.scaling.search import NEIGHBOURS, RUNG
-from podwright.campaign.scaling.shapes import Shape, shape_near
+from podwright.economics.from_options import split_cost_options
+from podwright.economics.options import CostOptions
 from podwright.model.inputs import MAX_SEQ_LEN
 from podwright.profile.profile import load_profile, profile_with
+from podwright.scaling.hardware import spend
+from podwright.scaling.load import DEFAULT_LAW, REPEATED_DATA_LAW, load_law
+from podwright.scaling.optimum import Aim, best_size, tokens_for
+from podwright.scaling.rental import LEAST_S, rental_for
+from podwright.scaling.result import ScaleBudget, budget_answer, size_options
+from podwright.scaling.rules import rule
+from podwright.scaling.search import NEIGHBOURS, RUNG
+from podwright.scaling.shapes import Shape, shape_near
 from podwright.training.job import MAX_BATCH
 from podwright.training.options import MAX_TOKENS, Options
 

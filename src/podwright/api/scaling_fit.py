@@ -7,18 +7,18 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from podwright.api.printed import Printed
 from podwright.base.errors import InputError, quoted, unknown
 from podwright.base.files import Source, sparing_inputs
 from podwright.base.options import checked_seed, checked_whole
+from podwright.base.printed import Printed
 from podwright.base.ranges import Range
 from podwright.base.units import parse_size
-from podwright.campaign.scaling.curves import LossPoint, best_losses
-from podwright.campaign.scaling.fit import CONSTANTS, RESAMPLES, Fit, fit_law
-from podwright.campaign.scaling.law import Law, Span, extrapolation
-from podwright.campaign.scaling.load import write_law
-from podwright.campaign.scaling.optimum import TRAIN_FLOPS, Aim
-from podwright.campaign.scaling.runs import MAX_RUNS, Run, RunTable, read_runs
+from podwright.scaling.curves import LossPoint, best_losses
+from podwright.scaling.fit import CONSTANTS, RESAMPLES, Fit, fit_law
+from podwright.scaling.law import Law, Span, extrapolation
+from podwright.scaling.load import write_law
+from podwright.scaling.optimum import TRAIN_FLOPS, Aim
+from podwright.scaling.runs import MAX_RUNS, LossRecord, RunTable, read_runs
 
 MAX_COUNT = 10**18
 FEW_RUNS = 12
@@ -79,7 +79,7 @@ class ScalingFit(Printed):
     predictions: tuple[LossPrediction, ...]
     warnings: tuple[str, ...]
     _law: Law = field(repr=False)
-    _runs: tuple[Run, ...] = field(repr=False)
+    _runs: tuple[LossRecord, ...] = field(repr=False)
 
     def fitted_runs(self) -> tuple[FittedRun, ...]:
         return tuple(
@@ -171,7 +171,7 @@ def _point(text: str) -> tuple[int, int]:
     )
 
 
-def _chosen(table: RunTable, source: str | None) -> dict[str | None, tuple[Run, ...]]:
+def _chosen(table: RunTable, source: str | None) -> dict[str | None, tuple[LossRecord, ...]]:
     if source is None:
         return table.by_source
     names = {name.casefold(): name for name in table.by_source if name}
@@ -185,7 +185,7 @@ def _chosen(table: RunTable, source: str | None) -> dict[str | None, tuple[Run, 
 
 def _fitted(
     source: str | None,
-    group: Sequence[Run],
+    group: Sequence[LossRecord],
     path: Path,
     drop_highest: int,
     asked: Sequence[tuple[int, int]],

@@ -4,30 +4,30 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Unpack
 
-from podwright.api.costing import costing_for, split_cost_options
-from podwright.api.hosting import read_api_prices, read_busy_hours
-from podwright.api.serving_extras import frontier_on, hosting_for, notes_on
-from podwright.api.serving_fleet import FleetOption, fleet_option
-from podwright.api.serving_options import ServingOptions, given, headroom_from
-from podwright.api.serving_question import OF_HOSTING, Question, question_from
-from podwright.api.serving_replica import ReplicaFit, replica_fit
-from podwright.api.serving_result import ServingPlan
-from podwright.api.serving_traffic import Demand, lengths_from, within, within_context
-from podwright.api.serving_unmet import Unmet, unmet_on
 from podwright.base.errors import NoPlanError
 from podwright.base.files import Source
 from podwright.economics.contest import outdated, provisos
 from podwright.economics.costing import Costing
+from podwright.economics.from_options import costing_for, split_cost_options
 from podwright.economics.quotes import unlike
 from podwright.model.counts import active_parameters, parameters
 from podwright.model.inputs import kind_of
-from podwright.serving.fit import cures, layout_flags, smaller_layout, usual_layout
-from podwright.serving.fleets import Failure, Fleet, disaggregated, fleets_on
+from podwright.serving.answer.extras import frontier_on, hosting_for, notes_on
+from podwright.serving.answer.fleet import FleetOption, fleet_option
+from podwright.serving.answer.hosting import read_api_prices, read_busy_hours
+from podwright.serving.answer.replica_fit import ReplicaFit, replica_fit
+from podwright.serving.answer.result import ServingPlan
+from podwright.serving.answer.unmet import Unmet, unmet_on
 from podwright.serving.lengths import lengths_of
-from podwright.serving.search import standing
-from podwright.serving.server import Server
-from podwright.serving.space import Site, leanest, servers_on
-from podwright.serving.traces import MAX_TOKENS
+from podwright.serving.question.demand import Demand, lengths_from, within, within_context
+from podwright.serving.question.options import ServingOptions, given, headroom_from
+from podwright.serving.question.question import OF_HOSTING, Question, question_from
+from podwright.serving.question.traces import MAX_TOKENS
+from podwright.serving.search.fit import cures, layout_flags, smaller_layout, usual_layout
+from podwright.serving.search.fleets import Failure, Fleet, disaggregated, fleets_on
+from podwright.serving.search.sizing import standing
+from podwright.serving.search.space import Site, leanest, servers_on
+from podwright.serving.simulation.server import Server
 from podwright.serving.traffic import Load, Traffic
 
 LAYOUTS_SHOWN = 2  # of a single chip; of several, the best of each

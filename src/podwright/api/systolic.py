@@ -10,7 +10,7 @@ import numpy as np
 from podwright.base.errors import InputError, RunError, one_of, quoted
 from podwright.base.units import parse_size
 from podwright.kernels.folds import DATAFLOWS, Array, Dataflow, array_cycles
-from podwright.kernels.systolic import IDLE, LOADING, PADDING, Run, simulate
+from podwright.kernels.systolic import IDLE, LOADING, PADDING, ArrayRun, simulate
 
 MAX_SIDE = 256  # the largest array of any TPU
 # Cycles of all three dataflows, times cells. NumPy's calls cost a cycle as much as this many cells.
@@ -120,7 +120,7 @@ def systolic(
     )
 
 
-def _flow(run: Run, size: _Size, array: Array, dataflow: Dataflow, overlap: bool) -> Flow:
+def _flow(run: ArrayRun, size: _Size, array: Array, dataflow: Dataflow, overlap: bool) -> Flow:
     traffic = run.input_reads + run.weight_reads + run.output_writes
     return Flow(
         dataflow=dataflow,

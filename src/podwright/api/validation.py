@@ -6,30 +6,36 @@ from typing import Any
 
 import numpy as np
 
-from podwright.api.local import UNMEASURED, local_lookup
-from podwright.api.serving_validation import calibrate_serving, validate_serving
-from podwright.api.validated import (
-    Calibrated,
-    Validation,
-    check_enough,
-    check_not_too_many,
-    with_doubts,
-)
 from podwright.base.errors import InputError
 from podwright.base.files import Source
-from podwright.evidence import calibration as site
-from podwright.evidence.left_out import predict_left_out
-from podwright.evidence.pool import Pool, Predictions, pool_runs
+from podwright.engine.measure.local import UNMEASURED, local_lookup
 from podwright.evidence.rows import Skipped
-from podwright.evidence.runs import Packaged, Run, RunTable, packaged_runs, read_runs
-from podwright.evidence.scores import by_source, measured, scores
-from podwright.evidence.serving_runs import is_serving_table
 from podwright.profile.profile import (
     Calibration,
     Profile,
     load_profile,
     profile_with,
     with_values,
+)
+from podwright.serving.measured.runs import is_serving_table
+from podwright.serving.measured.validation import calibrate_serving, validate_serving
+from podwright.training.measured import calibration as site
+from podwright.training.measured.left_out import predict_left_out
+from podwright.training.measured.pool import Pool, Predictions, pool_runs
+from podwright.training.measured.runs import (
+    Packaged,
+    RunTable,
+    TrainingRecord,
+    packaged_runs,
+    read_runs,
+)
+from podwright.training.measured.scores import by_source, measured, scores
+from podwright.training.measured.validated import (
+    Calibrated,
+    Validation,
+    check_enough,
+    check_not_too_many,
+    with_doubts,
 )
 
 RULE_OF_THUMB_MFU = 0.4
@@ -179,5 +185,5 @@ def _notes(table: RunTable) -> list[str]:
     return [*table.notes, *{UNMEASURED for machine in machines if not machine.measured}]
 
 
-def _chip(run: Run) -> str:
+def _chip(run: TrainingRecord) -> str:
     return run.question.job.cluster.chip.key

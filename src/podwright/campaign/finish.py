@@ -18,7 +18,7 @@ _MOST_HITS = 1e12  # NumPy draws no larger Poisson count, and luck has long stop
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class CampaignRun:
     """It starts with its first step, and ends when its last checkpoint is durable."""
 
     recovery: Recovery
@@ -76,17 +76,17 @@ class Run:
         }
 
 
-def run_of(recovery: Recovery, step_s: float, steps: int, interval_s: float | None) -> Run:
+def run_of(recovery: Recovery, step_s: float, steps: int, interval_s: float | None) -> CampaignRun:
     """Saving at the nearest possible interval to `interval_s`, or else at the best."""
     if interval_s is None:
         interval = best_interval_steps(recovery, step_s, steps)
     else:
         least = least_interval_steps(recovery, step_s)
         interval = min(max(round(interval_s / step_s), least), steps)
-    return Run(recovery=recovery, step_s=step_s, steps=steps, interval_steps=interval)
+    return CampaignRun(recovery=recovery, step_s=step_s, steps=steps, interval_steps=interval)
 
 
-def luck_s(runs: Sequence[Run]) -> tuple[float, float, float]:
+def luck_s(runs: Sequence[CampaignRun]) -> tuple[float, float, float]:
     """The 10th, 50th and 90th percentile of runs in a row, with their rates and steps known.
 
     A run is its unbroken time plus a Poisson number of setbacks. So one that expects under 0.69
@@ -109,7 +109,7 @@ def luck_s(runs: Sequence[Run]) -> tuple[float, float, float]:
     return float(low), float(median), float(high)
 
 
-def _setbacks_s(run: Run, mean_s: float, random: np.random.Generator) -> Floats:
+def _setbacks_s(run: CampaignRun, mean_s: float, random: np.random.Generator) -> Floats:
     """Draws of what one stop costs. Scaling to the mean adds the stops that hit a recovery."""
     recovery = run.recovery
     rates = np.array([recovery.failures_per_s, recovery.preemptions_per_s, recovery.planned_per_s])

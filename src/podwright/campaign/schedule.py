@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from podwright.base.ranges import Range, combined, factors_of
 from podwright.campaign.assumptions import Assumptions
-from podwright.campaign.finish import Run, luck_s, run_of
+from podwright.campaign.finish import CampaignRun, luck_s, run_of
 from podwright.campaign.recovery import recovery_for
 from podwright.hardware.cluster import Cluster
 
@@ -24,7 +24,7 @@ class Work:
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
     clusters: tuple[Cluster, ...]  # of each run
-    runs: tuple[Run, ...]
+    runs: tuple[CampaignRun, ...]
     mean_s: float
     median_s: float
     range_s: Range
@@ -34,7 +34,7 @@ class Schedule:
     stops: float
     stops_range: Range
 
-    def runs_on(self, cluster: Cluster) -> list[Run]:
+    def runs_on(self, cluster: Cluster) -> list[CampaignRun]:
         return [run for run, on in zip(self.runs, self.clusters, strict=True) if on == cluster]
 
 
@@ -44,7 +44,7 @@ def schedule_of(parameters: float, phases: Sequence[Work], assumed: Assumptions)
     The first two are the same in every phase. Whoever meets another rate adapts the interval.
     """
 
-    def runs(fleet: Assumptions, end: int | None = None) -> list[Run]:
+    def runs(fleet: Assumptions, end: int | None = None) -> list[CampaignRun]:
         return [
             run_of(
                 recovery_for(parameters, work.cluster, fleet),
@@ -84,9 +84,9 @@ def added(tables: Iterable[Mapping[str, float]]) -> dict[str, float]:
     return dict(total)
 
 
-def _mean_s(runs: Sequence[Run]) -> float:
+def _mean_s(runs: Sequence[CampaignRun]) -> float:
     return sum(run.mean_s for run in runs)
 
 
-def _stops(runs: Sequence[Run]) -> float:
+def _stops(runs: Sequence[CampaignRun]) -> float:
     return sum(run.exposed_s * run.recovery.stops_per_s for run in runs)

@@ -10,10 +10,10 @@ from podwright.base.units import SECONDS_PER_DAY
 from podwright.campaign.limits import Limit, Limits
 from podwright.hardware.build import resized
 from podwright.hardware.cluster import Cluster
+from podwright.training.cost.state_bytes import least_state_bytes
 from podwright.training.job import Job
-from podwright.training.rules import divisors
-from podwright.training.sizing import MOST_CHIPS
-from podwright.training.state_bytes import least_state_bytes
+from podwright.training.search.rules import divisors
+from podwright.training.search.sizing import MOST_CHIPS
 
 # The search counts layouts rather than seconds, so that every machine gives the same answer.
 # Together these take about 8 s, of which the doublings may use two thirds.

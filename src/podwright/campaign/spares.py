@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from podwright.campaign.assumptions import Assumptions, table
-from podwright.campaign.finish import Run
+from podwright.campaign.finish import CampaignRun
 from podwright.hardware.cluster import Cluster
 
 
@@ -23,7 +23,7 @@ class Spares:
 
 
 def spares_for(
-    runs: Sequence[Run], cluster: Cluster, assumed: Assumptions, *, owned: bool
+    runs: Sequence[CampaignRun], cluster: Cluster, assumed: Assumptions, *, owned: bool
 ) -> Spares:
     """With repairs side by side (M/G/∞), the units out at any time are a Poisson count."""
     causes = table()["causes"]

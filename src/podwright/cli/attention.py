@@ -39,7 +39,7 @@ def attention(
     podwright attention openai-community/gpt2 "The robot fell, as it was tired." --out page.html
     """
     from podwright.api.attention import attention_weights
-    from podwright.api.attention_page import page_path
+    from podwright.engine.inference.attention_result import page_path
     from podwright.report.attention import attention_report
 
     with reported_errors(as_json):

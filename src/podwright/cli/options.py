@@ -6,10 +6,10 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from podwright.api.run_options import ONLY_FOR_PLANNING
 from podwright.base.errors import InputError
 from podwright.cli import completion
 from podwright.cli.output import reported_errors
+from podwright.engine.request.options import ONLY_FOR_PLANNING
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

@@ -29,7 +29,7 @@ def report(
 
     podwright report run --out run.html
     """
-    from podwright.api.run_history import run_history
+    from podwright.engine.run.history import run_history
     from podwright.report.pages.run import run_summary
 
     with reported_errors(as_json):

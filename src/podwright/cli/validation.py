@@ -90,7 +90,7 @@ def calibrate(
 
 
 def _measure(out: str | None, as_json: bool) -> None:
-    from podwright.api.measurement import calibrate_local
+    from podwright.engine.measure.calibrate import calibrate_local
     from podwright.report.machine import machine_report
 
     result = calibrate_local(on_progress=tell)

@@ -21,7 +21,7 @@ IDLE, LOADING, PADDING = 0, -1, -2
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class ArrayRun:
     product: Ints
     cycles: int
     folds: int
@@ -50,7 +50,7 @@ def simulate(
     *,
     overlap: bool,
     record: bool = False,
-) -> Run:
+) -> ArrayRun:
     """`inputs @ weights`. With `overlap`, a fold starts before the one ahead of it has left."""
     if dataflow == "input":
         # The same machine on the transposed product, where the inputs take the weights' place.
@@ -72,7 +72,7 @@ def simulate(
         if record:
             states = [cycle.useful, cycle.fold > 0, np.broadcast_to(cycle.loading, array)]
             frames.append(np.select(states, [cycle.fold, PADDING, LOADING], IDLE))
-    return Run(
+    return ArrayRun(
         product=product,
         cycles=cycles,
         folds=folds,

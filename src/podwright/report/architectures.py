@@ -6,11 +6,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from podwright.api.architectures_result import Architecture, Architectures, AtLength, Timing
 from podwright.base.units import MIB
 from podwright.report.text import count, digits, labelled, listing, printable, seconds, under
-from podwright.studies.architectures import EXPERTS, TAPS, TOP_K, WINDOW
-from podwright.studies.architectures_crossings import Span
+from podwright.studies.architectures.crossings import Span
+from podwright.studies.architectures.models import EXPERTS, TAPS, TOP_K, WINDOW
+from podwright.studies.architectures.result import Architecture, Architectures, AtLength, Timing
 
 _WHAT = {
     "recurrent": "LSTM",

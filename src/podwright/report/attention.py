@@ -6,7 +6,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from podwright.api.attention_result import Attended, AttentionWeights, Focus
+from podwright.engine.inference.attention_result import Attended, AttentionWeights, Focus
 from podwright.report.text import bar, labelled, listing, printable, under
 
 _LEADING, _LISTED, _BAR_CELLS = 3, 8, 20

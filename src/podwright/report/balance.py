@@ -6,9 +6,9 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from podwright.api.balance import RecommenderCodesign, RecommenderDesign
 from podwright.report.recommender import PLACES
 from podwright.report.text import count, digits, labelled, listing, seconds, under
+from podwright.studies.codesign.balance_result import RecommenderCodesign, RecommenderDesign
 
 
 def recommender_codesign_report(found: RecommenderCodesign) -> Group:

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from podwright.api.campaign_result import Campaign, Holding, Phase
+from podwright.campaign.result import Campaign, Holding, Phase
 from podwright.report.campaign_parts import (
     Row,
     figure,

@@ -6,8 +6,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from podwright.api.campaign_result import Campaign, Sizing
 from podwright.campaign.limits import Check
+from podwright.campaign.result import Campaign, Sizing
 from podwright.report.costing import power_unit, usd
 from podwright.report.text import digits, labelled, listing
 

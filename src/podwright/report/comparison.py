@@ -6,9 +6,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from podwright.api.campaign_result import Campaign
 from podwright.api.comparison import ClusterOption, Comparison
 from podwright.base.ranges import Range
+from podwright.campaign.result import Campaign
 from podwright.campaign.verdict import Verdict
 from podwright.report.campaign import for_a_port, run_in_words
 from podwright.report.campaign_parts import (

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rich.table import Table
 
-from podwright.api.answers import Generated
+from podwright.engine.inference.answers import Generated
 from podwright.report.text import labelled
 
 

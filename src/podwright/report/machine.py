@@ -6,8 +6,8 @@ from typing import Any, get_args
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from podwright.api.measurement import LocalCalibration
 from podwright.base.units import MIB
+from podwright.engine.measure.calibrate import LocalCalibration
 from podwright.profile.probes import Exchange
 from podwright.report.text import digits, labelled, listing, printable, seconds, under
 from podwright.report.validation import percent

@@ -6,9 +6,9 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from podwright.api.reshaping import Design, TransformerCodesign
 from podwright.report.text import count, digits, labelled, listing, seconds, under
 from podwright.report.training import PART_NAMES
+from podwright.studies.codesign.transformer_result import Design, TransformerCodesign
 
 _KIB = 1024
 _PARTS_SHOWN = 3

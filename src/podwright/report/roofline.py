@@ -6,7 +6,6 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from podwright.api.roofline import Roofline
-from podwright.api.roofline_trust import KernelTrust
 from podwright.report.roofline_tables import (
     amount,
     chips_table,
@@ -18,6 +17,7 @@ from podwright.report.roofline_tables import (
 from podwright.report.text import digits, labelled, printable, under
 from podwright.studies.roofline.costs import ChipCost
 from podwright.studies.roofline.leads import Lead
+from podwright.studies.roofline.trust import KernelTrust
 
 _NOTABLE_PADDING = 0.2
 _BINDS = {"compute": "Compute binds", "memory": "Memory binds", "launch": "Kernel launches bind"}

@@ -8,9 +8,9 @@ from rich.console import Group, RenderableType
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 
-from podwright.api.estimate import Estimate
-from podwright.api.trained import Event, Trained, measurable_gib
+from podwright.engine.run.trained import Event, Trained, measurable_gib
 from podwright.report.text import console, count, digits, labelled, listing, seconds, under
+from podwright.training.estimate import Estimate
 
 _TOO_FEW = "So few steps time mostly the start. They are not added to runs.csv."
 _LINES_IN_A_LOG = 20

@@ -6,9 +6,9 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from podwright.api.scaling_answer import BudgetRun, ScaleBudget
 from podwright.report.costing import bound_in_words
 from podwright.report.text import count, digits, labelled, listing, printable, under
+from podwright.scaling.result import BudgetRun, ScaleBudget
 
 Line = tuple[str, Text | str]
 

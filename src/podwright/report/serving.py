@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from podwright.api.serving_fleet import FleetOption
-from podwright.api.serving_result import ServingPlan
 from podwright.base.words import plural
 from podwright.report.costing import (
     bound_in_words,
@@ -31,6 +29,8 @@ from podwright.report.serving_replica import (
 )
 from podwright.report.serving_tables import fits_table, frontier_table, options_table, unit_of
 from podwright.report.text import count, digits, labelled, under
+from podwright.serving.answer.fleet import FleetOption
+from podwright.serving.answer.result import ServingPlan
 
 _SMALLEST_SHOWN = 0.03
 _TIGHT = "It is close to the limit, where engines' own overheads decide. Try it before you buy."

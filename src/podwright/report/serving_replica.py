@@ -5,11 +5,11 @@ from decimal import Decimal
 
 from rich.text import Text
 
-from podwright.api.serving_replica import ReplicaFit
 from podwright.base.ranges import Range
 from podwright.base.units import MIB
 from podwright.base.words import plural
 from podwright.report.text import digits, seconds, under
+from podwright.serving.answer.replica_fit import ReplicaFit
 
 Row = tuple[str, Text | str]
 

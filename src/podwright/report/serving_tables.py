@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from rich.table import Table
 
-from podwright.api.serving_result import FrontierPoint, ServingPlan
 from podwright.report.costing import usd
 from podwright.report.serving_replica import degrees, duration, joules, ms
 from podwright.report.text import digits, listing, printable
+from podwright.serving.answer.result import FrontierPoint, ServingPlan
 
 _POINTS_SHOWN = 4  # of each chip
 

@@ -7,11 +7,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from podwright.api.estimate import Estimate
-from podwright.api.training import Search
-from podwright.evidence.nearby import MeasuredRun
 from podwright.report.text import bar, count, digits, labelled, listing, seconds, under
+from podwright.training.estimate import Estimate
 from podwright.training.job import HOST_MARGIN
+from podwright.training.measured.nearby import MeasuredRun
+from podwright.training.search.plans import Search
 
 _BAR_CELLS = 16
 _SMALLEST_SHOWN = 0.005

@@ -6,9 +6,9 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from podwright.api.validated import Calibrated, Validation
 from podwright.profile.machine import LOCAL
 from podwright.report.text import digits, labelled, listing, printable, seconds, under
+from podwright.training.measured.validated import Calibrated, Validation
 
 _SHOWN = 8
 _EVERY_ROW_UP_TO = 30

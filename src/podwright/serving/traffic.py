@@ -12,7 +12,7 @@ from annotated_types import Ge, Le
 
 from podwright.base.columns import Floats, Ints
 from podwright.base.records import Count, Positive, Record, Share
-from podwright.serving.requests import LENGTH_SPREAD, Requests
+from podwright.serving.simulation.requests import LENGTH_SPREAD, Requests
 
 # A shorter burst is a queue that drains. This long above capacity is overload.
 PEAK_S = 600

@@ -24,7 +24,7 @@ from podwright.profile.stack import Optimizer, Overlap, Stack
 
 if TYPE_CHECKING:
     from podwright.training.layout import Layouts
-    from podwright.training.rules import Rule
+    from podwright.training.search.rules import Rule
 
 TrainingPrecision = Literal["bf16", "fp16", "fp32", "fp8", "int8"]
 Offload = Literal["activations", "optimizer", "parameters"]

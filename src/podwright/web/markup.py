@@ -1,8 +1,9 @@
 """The page as HTML: the form, and beside it the parts of a report or a message."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader
 
@@ -12,9 +13,6 @@ from podwright.report.pages.write import templates
 from podwright.web.address import address_of, to_query
 from podwright.web.forms import FORMS
 from podwright.web.question import Question, default_question
-
-if TYPE_CHECKING:
-    from podwright.web.tasks import Answer
 
 _TABS = {"plan": "Plan", "compare": "GPU against TPU", "serving": "Serving", "topology": "Pod"}
 _POD_TABS = {"topology": "Topology", "goodput": "Goodput"}
@@ -26,6 +24,12 @@ class Parts(NamedTuple):
     lead: str
     details: str
     basis: str
+
+
+@dataclass(frozen=True)
+class Answer:
+    parts: Parts
+    has_plan: bool
 
 
 class Message(NamedTuple):
@@ -59,7 +63,7 @@ def whole_page(
     *,
     faults: Sequence[str] = (),
     message: Message | None = None,
-    answer: "Answer | None" = None,
+    answer: Answer | None = None,
     command: str | None = None,
 ) -> str:
     in_pod, serves = question.page in _POD_TABS, question.page == "serving"

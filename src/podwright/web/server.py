@@ -26,7 +26,7 @@ from podwright.report.pages.style import CONFIG
 from podwright.web import tasks
 from podwright.web.address import MOST_CONFIG_BYTES, from_query, packed
 from podwright.web.forms import FORMS
-from podwright.web.markup import Message, whole_page
+from podwright.web.markup import Answer, Message, whole_page
 from podwright.web.pool import POOL
 from podwright.web.question import Question, command_line
 
@@ -89,7 +89,7 @@ def _page(request: Request) -> Response:
         return HTMLResponse(page, headers=_HEADERS)
     except RunError as error:
         found = (str(error),)
-    if isinstance(found, tasks.Answer):
+    if isinstance(found, Answer):
         page = whole_page(question, answer=found, command=command)
     else:
         page = whole_page(question, message=Message("No plan", found, "warnings"), command=command)

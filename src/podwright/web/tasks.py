@@ -1,7 +1,6 @@
 """What a worker does with a question. It runs in a folder of its own, and hands back plain data."""
 
 import inspect
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,14 +10,8 @@ from podwright.base.errors import InputError, NoPlanError
 from podwright.model.load import CONFIG
 from podwright.report.pages.page import Page
 from podwright.report.pages.write import page_of, render_csv, render_html
-from podwright.web.markup import Parts, parts_of
+from podwright.web.markup import Answer, parts_of
 from podwright.web.question import Question, arguments, command_line, default_question
-
-
-@dataclass(frozen=True)
-class Answer:
-    parts: Parts
-    has_plan: bool
 
 
 class Picture(NamedTuple):

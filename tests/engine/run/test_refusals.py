@@ -7,7 +7,7 @@ import pytest
 from filelock import FileLock
 
 import podwright
-from podwright.api import extras
+from podwright.base import extras
 from podwright.engine.run import restarts
 from tests.engine.run import runs
 from tests.engine.tasks.samples import write_images, write_pairs

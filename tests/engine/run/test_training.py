@@ -13,9 +13,9 @@ import torch
 import transformers
 
 import podwright
-from podwright.api.run_history import run_history
 from podwright.engine.launch import local
 from podwright.engine.run.folder import read_run
+from podwright.engine.run.history import run_history
 from podwright.engine.run.names import TOKENS
 from podwright.engine.text.batches import Batches, split_windows
 from tests.engine.run import runs

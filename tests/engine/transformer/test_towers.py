@@ -4,11 +4,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from podwright.engine.generation import Sampling, continuation
-from podwright.engine.inspection import attention_weights
+from podwright.engine.inference.generation import Sampling, continuation
+from podwright.engine.inference.inspection import attention_weights
+from podwright.engine.inference.translation import beam_search
 from podwright.engine.transformer import loss
 from podwright.engine.transformer.model import transformer_of
-from podwright.engine.translation import beam_search
 from podwright.engine.weights.boxes import whole_pieces
 from podwright.engine.weights.names import slots
 from tests.engine import cases

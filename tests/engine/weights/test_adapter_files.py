@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from podwright.base.errors import InputError
 from podwright.engine.adapter_config import SavedAdapter, read_adapter
-from podwright.engine.generation import load_transformer
+from podwright.engine.inference.generation import load_transformer
 from podwright.engine.origin import open_model
 from podwright.engine.transformer.adapters import adapt
 from podwright.engine.weights import adapter_files

@@ -12,9 +12,9 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from podwright.engine.parallel.deferral import Deferral
 from podwright.engine.parallel.stage import Stage
+from podwright.training.cost.stages import layers_per_stage
 from podwright.training.job import Job
 from podwright.training.layout import Layout
-from podwright.training.stages import layers_per_stage
 
 SPLITS_BACKWARD = ("zero-bubble", "dualpipe")
 

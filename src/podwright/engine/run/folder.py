@@ -41,7 +41,7 @@ _BYSTANDER = re.compile(r"\..*|lost\+found|.*\.(log|out|err)")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run(Record):
+class RunManifest(Record):
     """The content of run.json. Commands that agree in all of it are the same run."""
 
     recipe: Recipe
@@ -53,7 +53,7 @@ class Run(Record):
     corpus_sha256: str | None = None  # of its file; without one, that is made again
     model: ModelSpec
 
-    def differences(self, other: "Run") -> list[str]:
+    def differences(self, other: "RunManifest") -> list[str]:
         """How this stored run differs from another, in the words of the command line."""
         theirs, own = asdict(other.recipe), self.model.decoder.length
         same = {
@@ -125,13 +125,15 @@ def has_result(folder: Path) -> bool:
     return any((folder / name).exists() for name in (CONFIG, ADAPTER_CONFIG))
 
 
-def read_run(folder: Path) -> Run | None:
+def read_run(folder: Path) -> RunManifest | None:
     if not (path := folder / RUN).exists():
         return None
-    return from_data(Run, unversioned("run", RUN_VERSION, read_json(path), str(path)), str(path))
+    return from_data(
+        RunManifest, unversioned("run", RUN_VERSION, read_json(path), str(path)), str(path)
+    )
 
 
-def write_run(folder: Path, run: Run) -> None:
+def write_run(folder: Path, run: RunManifest) -> None:
     write_whole(folder / RUN, json.dumps(versioned("run", RUN_VERSION, to_data(run)), indent=1))
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from podwright.base.errors import InputError
 from podwright.engine.run import checkpoints
-from podwright.engine.run.folder import Run, has_begun, has_result, read_run, write_run
+from podwright.engine.run.folder import RunManifest, has_begun, has_result, read_run, write_run
 from podwright.engine.run.names import RUN
 from podwright.engine.text.corpus import Corpus
 from podwright.engine.text.sources import reading
 
 
-def earlier_run(folder: Path) -> Run | None:
+def earlier_run(folder: Path) -> RunManifest | None:
     """One that never took a step has nothing to lose, and does not count."""
     run = read_run(folder)
     return run if has_begun(folder) else None
@@ -23,7 +23,7 @@ def steps_saved(folder: Path) -> int:
     return checkpoints.step_of(found[-1]) if found else 0
 
 
-def prepare(stored: Path, run: Run, steps: int, store: Callable[[], Corpus]) -> Corpus:
+def prepare(stored: Path, run: RunManifest, steps: int, store: Callable[[], Corpus]) -> Corpus:
     """`store` writes the data to `stored`, in the run's folder, unless it is there already."""
     folder = stored.parent
     earlier = earlier_run(folder)

@@ -9,10 +9,10 @@ from podwright.base.units import parse_size
 from podwright.frameworks.read.setup import Setup
 from podwright.frameworks.read.values import Setting
 from podwright.model.spec import Experts
+from podwright.training.advice.tuning import SWITCHES
 from podwright.training.job import MAX_BATCH
 from podwright.training.layout import DEGREES
 from podwright.training.options import Options, pins_from
-from podwright.training.tuning import SWITCHES
 
 Settings = dict[str, Setting]
 

@@ -25,7 +25,7 @@ class Assumed(NamedTuple):
 
 @dataclass(frozen=True)
 class Setting:
-    name: str  # an option, a switch of training/tuning.py, or one of setup.py's
+    name: str  # an option, a switch of training/advice/tuning.py, or one of setup.py's
     value: Any
     origin: Origin
     words: str = ""  # the file's own, or why the value is assumed or unknown

@@ -7,10 +7,10 @@ from string import Template
 from podwright.frameworks.read.settle import Settings
 from podwright.frameworks.read.setup import Setup
 from podwright.model.spec import LatentAttention
+from podwright.training.advice.tuning import Tweak
+from podwright.training.cost.sharding import expert_tp
 from podwright.training.job import Job
 from podwright.training.layout import Layout
-from podwright.training.sharding import expert_tp
-from podwright.training.tuning import Tweak
 
 
 def options_changed(tweak: Tweak, old: Layout) -> dict[str, int | str]:

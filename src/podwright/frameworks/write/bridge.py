@@ -13,7 +13,7 @@ from podwright.model.inputs import kind_of
 from podwright.model.spec import Attention, LinearAttention, StateSpace
 from podwright.training.job import Job
 from podwright.training.layout import Layouts
-from podwright.training.rules import Rule
+from podwright.training.search.rules import Rule
 
 VERSION = "Megatron-Bridge at commit 067f987d"
 # By family: the language model's own model_type, and its class in transformers.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from podwright.frameworks.write import shape as has
 from podwright.frameworks.write import zero
-from podwright.frameworks.write.launch import File, Launch, Need, Run, options
+from podwright.frameworks.write.launch import File, Launch, Need, PlannedRun, options
 from podwright.frameworks.write.megatron import (
     DATA_NEEDS,
     SAVES_NOTHING,
@@ -14,10 +14,10 @@ from podwright.frameworks.write.megatron import (
 )
 from podwright.frameworks.write.shape import features, lacking, mlp_feature, shape_of
 from podwright.model.spec import Attention
+from podwright.training.cost.sharding import expert_tp
 from podwright.training.job import Job
 from podwright.training.layout import Layouts
-from podwright.training.rules import Rule
-from podwright.training.sharding import expert_tp
+from podwright.training.search.rules import Rule
 
 VERSION = f"{zero.VERSION} and Megatron-DeepSpeed at commit 4efb479d"
 _FILE = "ds_config.json"
@@ -53,7 +53,7 @@ def layout_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
         )
 
 
-def launch(run: Run) -> Launch:
+def launch(run: PlannedRun) -> Launch:
     job, layout = run.job, run.layout
     config = zero.zero_config(run)
     if fault := model_fault(job):
@@ -110,7 +110,7 @@ def launch(run: Run) -> Launch:
     )
 
 
-def _for_a_trainer(run: Run) -> dict[str, object]:
+def _for_a_trainer(run: PlannedRun) -> dict[str, object]:
     """What its JSON has no key for."""
     job = run.job
     return {
@@ -131,7 +131,7 @@ def model_fault(job: Job) -> str | None:
     return next(iter(faults), None)
 
 
-def _model(run: Run) -> dict[str, object]:
+def _model(run: PlannedRun) -> dict[str, object]:
     shape = shape_of(run.job.model)
     attention, rotary, experts = shape.attention, shape.rotary, shape.experts
     assert isinstance(attention, Attention)
@@ -179,5 +179,5 @@ def _notes(job: Job) -> Iterator[str]:
         yield has.scaling_note(shape, "Megatron-DeepSpeed")
 
 
-def _splits_sequences(run: Run) -> bool:
+def _splits_sequences(run: PlannedRun) -> bool:
     return run.layout.sequence_parallel and run.layout.tp > 1

@@ -1,12 +1,12 @@
 """Podwright's own `train` command."""
 
-from podwright.frameworks.write.launch import File, Launch, Need, Run, hub_id, options
+from podwright.frameworks.write.launch import File, Launch, Need, PlannedRun, hub_id, options
 from podwright.model.buildable import transformers_config
 from podwright.model.inputs import fixed_length, inputs_kept
 from podwright.model.toml_spec import preset_names, read_preset
 from podwright.training.job import Job
 from podwright.training.layout import Layouts
-from podwright.training.rules import Rule
+from podwright.training.search.rules import Rule
 
 VERSION = "Podwright {release}"
 
@@ -20,7 +20,7 @@ def layout_rules(job: Job, rows: Layouts) -> list[Rule]:
     return []
 
 
-def launch(run: Run) -> Launch:
+def launch(run: PlannedRun) -> Launch:
     job, layout, model, lora = run.job, run.layout, run.job.model, run.job.lora
     config, file = transformers_config(model), None
     source: Need | None

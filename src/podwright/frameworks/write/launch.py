@@ -30,7 +30,7 @@ class Need(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class PlannedRun:
     job: Job
     layout: Layout
     expert_tp: int  # over how many ranks each routed expert is split

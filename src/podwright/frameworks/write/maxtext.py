@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from podwright.frameworks.write.launch import DTYPES, Launch, Need, Run
+from podwright.frameworks.write.launch import DTYPES, Launch, Need, PlannedRun
 from podwright.frameworks.write.maxtext_model import (
     block_of,
     model_faults,
@@ -18,7 +18,7 @@ from podwright.model.adapters import Lora
 from podwright.model.operations import Projection
 from podwright.training.job import Job
 from podwright.training.layout import Layouts
-from podwright.training.rules import Rule
+from podwright.training.search.rules import Rule
 
 VERSION = "MaxText at commit e591f30c (0.2.4)"
 _NARROW = {"int8": "int8", "fp8": "fp8_e4m3"}  # its plain fp8 rules out accumulating gradients
@@ -93,7 +93,7 @@ def layout_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
         )
 
 
-def launch(run: Run) -> Launch:
+def launch(run: PlannedRun) -> Launch:
     job, layout = run.job, run.layout
     on_tpu = job.cluster.chip.kind == "tpu"
     fused = "flash" if on_tpu else "cudnn_flash_te"
@@ -155,7 +155,7 @@ def _tpu_environment(job: Job) -> dict[str, str]:
     return {"LIBTPU_INIT_ARGS": " ".join(flags)}
 
 
-def _attention_blocks(run: Run) -> dict[str, object]:
+def _attention_blocks(run: PlannedRun) -> dict[str, object]:
     """As large as divides a rank's tokens, up to what the chip's VMEM is known to hold."""
     most = 2048 if run.job.cluster.chip.architecture in _TUNED_TPUS else 1024
     block = math.gcd(run.job.seq_len // run.layout.cp, most)
@@ -168,7 +168,7 @@ def _yaml(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
-def _per_device_batch(run: Run) -> float:
+def _per_device_batch(run: PlannedRun) -> float:
     """MaxText multiplies it by the chips and rounds down, so it must not fall short."""
     job, layout = run.job, run.layout
     sequences = job.batch if layout.pp > 1 else layout.micro_batch * layout.dp
@@ -176,12 +176,12 @@ def _per_device_batch(run: Run) -> float:
     return share if share * job.cluster.chips >= sequences else math.nextafter(share, math.inf)
 
 
-def _loss_tiles(run: Run) -> int:
+def _loss_tiles(run: PlannedRun) -> int:
     tokens = _per_device_batch(run) * run.job.seq_len
     return math.gcd(int(tokens), run.job.stack.loss_chunks or 8)
 
 
-def _mesh(run: Run) -> dict[str, object]:
+def _mesh(run: PlannedRun) -> dict[str, object]:
     """The axes that talk most fill the fast domain first, in the order of the plan's ranks."""
     layout = run.layout
     fsdp = run.shards // (layout.cp * layout.ep) if layout.zero == 3 else 1
@@ -201,7 +201,7 @@ def _piped_layers(job: Job) -> int:
     return job.depth // (1 + (block_of(job) == "gemma2"))
 
 
-def _pipeline(run: Run) -> dict[str, object]:
+def _pipeline(run: PlannedRun) -> dict[str, object]:
     stages = run.layout.pp * run.layout.vpp
     each = _piped_layers(run.job) // stages
     return {
@@ -213,7 +213,7 @@ def _pipeline(run: Run) -> dict[str, object]:
     }
 
 
-def _recomputation(run: Run) -> dict[str, object]:
+def _recomputation(run: PlannedRun) -> dict[str, object]:
     policy = run.layout.recompute
     if not run.job.offloads_activations:
         return {"remat_policy": _POLICIES[policy]}
@@ -234,7 +234,7 @@ def _lora(lora: Lora) -> dict[str, object]:
     return settings
 
 
-def _notes(run: Run) -> Iterator[str]:
+def _notes(run: PlannedRun) -> Iterator[str]:
     layout, cluster = run.layout, run.job.cluster
     if cluster.chips > cluster.chips_per_node:
         gpus = ", with JAX_COORDINATOR_IP, JAX_COORDINATOR_PORT, NNODES and NODE_RANK set"

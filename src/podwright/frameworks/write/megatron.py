@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from podwright.frameworks.write import bridge
-from podwright.frameworks.write.launch import Launch, Need, Run, options
+from podwright.frameworks.write.launch import Launch, Need, PlannedRun, options
 from podwright.frameworks.write.megatron_model import (
     model_faults,
     model_notes,
@@ -13,12 +13,12 @@ from podwright.frameworks.write.megatron_model import (
     takes_scaling,
 )
 from podwright.model.spec import LatentAttention, Mlp
+from podwright.training.cost.sharding import expert_tp
+from podwright.training.cost.stages import layers_per_stage
+from podwright.training.cost.state_bytes import keeps_only_8_bit
 from podwright.training.job import Job
 from podwright.training.layout import Layouts
-from podwright.training.rules import Rule
-from podwright.training.sharding import expert_tp
-from podwright.training.stages import layers_per_stage
-from podwright.training.state_bytes import keeps_only_8_bit
+from podwright.training.search.rules import Rule
 
 VERSION = "Megatron-LM at commit d98e8a64 (Megatron Core 0.20), with Transformer Engine"
 DATA_NEEDS = (
@@ -85,7 +85,7 @@ def layout_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
         yield from bridge.layout_rules(job, rows)
 
 
-def launch(run: Run) -> Launch:
+def launch(run: PlannedRun) -> Launch:
     job, layout = run.job, run.layout
     settings = {
         "seq-length": job.seq_len,
@@ -132,7 +132,7 @@ def launch(run: Run) -> Launch:
     )
 
 
-def _degrees(run: Run) -> dict[str, object]:
+def _degrees(run: PlannedRun) -> dict[str, object]:
     job, layout = run.job, run.layout
     windows = [getattr(each, "window", None) or job.seq_len for each in job.attentions]
     settings: dict[str, object] = {
@@ -165,7 +165,7 @@ def _degrees(run: Run) -> dict[str, object]:
     return settings
 
 
-def _state(run: Run) -> dict[str, object]:
+def _state(run: PlannedRun) -> dict[str, object]:
     job, layout = run.job, run.layout
     offloads, fsdp = "optimizer" in job.offload, layout.zero > 1
     distributed = layout.zero > 0 or _is_precision_aware(job) or _gathers_8_bit(run)
@@ -193,7 +193,7 @@ def _state(run: Run) -> dict[str, object]:
     }
 
 
-def _recomputation(run: Run) -> dict[str, object]:
+def _recomputation(run: PlannedRun) -> dict[str, object]:
     job, policy = run.job, run.layout.recompute
     if policy == "full":
         return {
@@ -213,7 +213,7 @@ def _recomputation(run: Run) -> dict[str, object]:
     return {"recompute-granularity": "selective", "recompute-modules": list(chosen)}
 
 
-def _kernels(run: Run) -> dict[str, object]:
+def _kernels(run: PlannedRun) -> dict[str, object]:
     job, stack = run.job, run.job.stack
     routed, rotates = bool(job.experts), any(each.rotary for each in job.attentions)
     mlps = [each for each in job.model.mixers if isinstance(each, Mlp)]
@@ -231,12 +231,12 @@ def _kernels(run: Run) -> dict[str, object]:
     }
 
 
-def _notes(run: Run) -> Iterator[str]:
+def _notes(run: PlannedRun) -> Iterator[str]:
     if _deduplicates(run):
         yield "The flex dispatcher needs DeepEP. Or else add --moe-token-dispatcher-type alltoall."
 
 
-def _instances(run: Run) -> int:
+def _instances(run: PlannedRun) -> int:
     return run.replicas // run.shards if run.layout.zero else 1
 
 
@@ -249,17 +249,17 @@ def _has_sinks(job: Job) -> bool:
     return any(getattr(each, "sinks", False) for each in job.attentions)
 
 
-def _gathers_8_bit(run: Run) -> bool:
+def _gathers_8_bit(run: PlannedRun) -> bool:
     return run.job.is_8_bit and bool(keeps_only_8_bit(run.job, run.row)[0])
 
 
-def _deduplicates(run: Run) -> bool:
+def _deduplicates(run: PlannedRun) -> bool:
     """Within one fast domain, no token crosses the network."""
     spans = run.layout.ep * run.expert_tp > run.job.cluster.fast_domain
     return run.job.stack.deduplicates_dispatch and run.layout.ep > 1 and spans
 
 
-def _overlaps_ep(run: Run) -> bool:
+def _overlaps_ep(run: PlannedRun) -> bool:
     job, layout = run.job, run.layout
     allowed = layout.recompute != "full" and layout.vpp > 1
     return job.overlaps("ep") and layout.ep > 1 and allowed and job.activation_bytes == 2

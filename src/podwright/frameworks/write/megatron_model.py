@@ -6,8 +6,8 @@ from podwright.frameworks.write import shape as has
 from podwright.frameworks.write.shape import Shape, features, lacking, mlp_feature, shape_of
 from podwright.model.assemble import UNSCALED_LENGTH
 from podwright.model.spec import Attention, Experts, LatentAttention, ModelSpec
+from podwright.training.cost.sharding import VOCABULARY_MULTIPLE
 from podwright.training.job import Job
-from podwright.training.sharding import VOCABULARY_MULTIPLE
 
 _LLAMA3 = {"kind": "llama3", "low_freq_factor": 1, "high_freq_factor": 4, UNSCALED_LENGTH: 8192}
 _MLPS: dict[str, dict[str, object]] = {

@@ -12,14 +12,14 @@ from podwright.frameworks.write import (
     torchtitan,
     transformers,
 )
-from podwright.frameworks.write.launch import Launch, Run
+from podwright.frameworks.write.launch import Launch, PlannedRun
 from podwright.profile.stack import Stack, find_stack, stack_of_year
-from podwright.training import launch_rules
 from podwright.training.job import ExportLimits, Job
 from podwright.training.layout import Layouts
 from podwright.training.options import Options, as_run_on, has_flash, with_overrides
-from podwright.training.rules import Rule
-from podwright.training.space import launch_faults
+from podwright.training.search import launch_rules
+from podwright.training.search.rules import Rule
+from podwright.training.search.space import launch_faults
 
 
 class Writer(Protocol):
@@ -29,7 +29,7 @@ class Writer(Protocol):
 
     def job_faults(self, job: Job) -> Iterable[str]: ...
     def layout_rules(self, job: Job, rows: Layouts) -> Iterable[Rule]: ...
-    def launch(self, run: Run) -> Launch: ...
+    def launch(self, run: PlannedRun) -> Launch: ...
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def able_to_launch(job: Job) -> list[str]:
     ]
 
 
-def layout_faults(run: Run) -> list[str]:
+def layout_faults(run: PlannedRun) -> list[str]:
     return launch_faults(bound_to_export(run.job), run.row)
 
 

@@ -6,17 +6,17 @@ from itertools import accumulate, pairwise
 
 from podwright.base.words import listed
 from podwright.frameworks.write import shape as has
-from podwright.frameworks.write.launch import EXPANDABLE_SEGMENTS, File, Launch, Need, Run
+from podwright.frameworks.write.launch import EXPANDABLE_SEGMENTS, File, Launch, Need, PlannedRun
 from podwright.frameworks.write.shape import Shape, features, lacking, mlp_feature, shape_of
 from podwright.frameworks.write.templates import filled
 from podwright.model.assemble import UNSCALED_LENGTH
 from podwright.model.operations import Projection
 from podwright.model.spec import LatentAttention
 from podwright.profile.stack import Stack, find_stack
+from podwright.training.cost.stages import layers_per_stage
 from podwright.training.job import Job
 from podwright.training.layout import Layouts
-from podwright.training.rules import Rule
-from podwright.training.stages import layers_per_stage
+from podwright.training.search.rules import Rule
 
 VERSION = "torchtitan 0.4.0"
 MODULE = "torchtitan_plan"
@@ -73,7 +73,7 @@ def layout_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
         yield Rule(rows.ep >= rows.tp, lambda r: f"ep {r.ep} below tp {r.tp} (raise --ep)")
 
 
-def launch(run: Run) -> Launch:
+def launch(run: PlannedRun) -> Launch:
     job, layout = run.job, run.layout
     shape, family, lora = shape_of(job.model), _family(job), job.lora
     narrow_base = bool(lora) and job.frozen_bytes == 2
@@ -153,7 +153,7 @@ def _builder(shape: Shape, family: str) -> str:
     return "qwen3_moe" if family == "qwen3" and shape.experts else names.get(family, family)
 
 
-def _layers(run: Run, shape: Shape, family: str) -> dict[str, object]:
+def _layers(run: PlannedRun, shape: Shape, family: str) -> dict[str, object]:
     attention, experts, layout = shape.attention, shape.experts, run.layout
     sizes: dict[str, object] = {"n_layers": shape.layers, "dim": shape.width}
     sizes |= {"attn_backend": "flex", "enable_sp": _splits_sequences(run)}
@@ -190,7 +190,7 @@ def _layers(run: Run, shape: Shape, family: str) -> dict[str, object]:
     return sizes | ({"head_dim": attention.head_dim} if family == "qwen3" else {})
 
 
-def _splits_sequences(run: Run) -> bool:
+def _splits_sequences(run: PlannedRun) -> bool:
     return run.layout.sequence_parallel or run.layout.tp == 1
 
 
@@ -220,7 +220,7 @@ def _scales(shape: Shape) -> bool:
     return shape.scaling["kind"] in (None, "yarn") or (shape.scaling["kind"] == "llama3" and plain)
 
 
-def _parallelism(run: Run) -> dict[str, object]:
+def _parallelism(run: PlannedRun) -> dict[str, object]:
     job, layout = run.job, run.layout
     settings: dict[str, object] = {
         "data_parallel_replicate_degree": run.replicas // run.shards,
@@ -245,7 +245,7 @@ def _parallelism(run: Run) -> dict[str, object]:
     }
 
 
-def _notes(run: Run, shape: Shape, *, narrow_base: bool) -> Iterator[str]:
+def _notes(run: PlannedRun, shape: Shape, *, narrow_base: bool) -> Iterator[str]:
     job = run.job
     if not _scales(shape):
         yield has.scaling_note(shape, "torchtitan")

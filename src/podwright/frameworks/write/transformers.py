@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from podwright.frameworks.write import zero
-from podwright.frameworks.write.launch import DTYPES, File, Launch, Need, Run, hub_id
+from podwright.frameworks.write.launch import DTYPES, File, Launch, Need, PlannedRun, hub_id
 from podwright.frameworks.write.templates import filled
 from podwright.model.adapters import Lora
 from podwright.model.buildable import DECODERS, transformers_config, why_unbuildable
 from podwright.model.counts import trainable_parameters
 from podwright.model.inputs import kind_of
 from podwright.model.spec import LatentAttention, ModelSpec
+from podwright.training.cost.optimizers import OF_BITSANDBYTES
 from podwright.training.job import Job
 from podwright.training.layout import Layouts
-from podwright.training.optimizers import OF_BITSANDBYTES
-from podwright.training.rules import Rule
+from podwright.training.search.rules import Rule
 
 VERSION = f"transformers 5.27.1 and PEFT 0.22.0, with {zero.VERSION} for ZeRO"
 _OPTIMIZERS = {
@@ -80,7 +80,7 @@ def layout_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
         )
 
 
-def launch(run: Run) -> Launch:
+def launch(run: PlannedRun) -> Launch:
     job, model, lora = run.job, run.job.model, run.job.lora
     stored = model.quantization.weights if model.quantization else None
     ready_made = lora and lora.base_precision == "int4" and stored != "int4"
@@ -158,7 +158,7 @@ def _keeps_fp32(job: Job) -> bool:
     return job.optimizer != "adamw-bf16" if job.lora else job.optimizer == "adamw"
 
 
-def _loading(run: Run) -> dict[str, object]:
+def _loading(run: PlannedRun) -> dict[str, object]:
     job, lora = run.job, run.job.lora
     if lora:
         dtype = DTYPES.get(lora.base_precision or "", DTYPES[job.precision])
@@ -174,7 +174,7 @@ def _loading(run: Run) -> dict[str, object]:
     return loading
 
 
-def _quantization(run: Run, lora: Lora) -> dict[str, object] | None:
+def _quantization(run: PlannedRun, lora: Lora) -> dict[str, object] | None:
     dtype = DTYPES[run.job.precision]
     if lora.base_precision == "int8":
         return {"load_in_8bit": True}
@@ -208,7 +208,7 @@ def _lora(model: ModelSpec, lora: Lora) -> dict[str, object]:
     }
 
 
-def _training(run: Run) -> dict[str, object]:
+def _training(run: PlannedRun) -> dict[str, object]:
     job, layout = run.job, run.layout
     optimizer = _OPTIMIZERS[job.optimizer]
     fuses = optimizer == "adamw_torch" and job.stack.fuses("optimizer")
@@ -239,7 +239,7 @@ def _training(run: Run) -> dict[str, object]:
     return settings
 
 
-def _notes(run: Run, *, from_scratch: bool) -> Iterator[str]:
+def _notes(run: PlannedRun, *, from_scratch: bool) -> Iterator[str]:
     job = run.job
     packages = {
         "deepspeed": zero.zero_stage(run),

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
-from podwright.frameworks.write.launch import Run
+from podwright.frameworks.write.launch import PlannedRun
 from podwright.training.job import Job
 from podwright.training.layout import Layouts
-from podwright.training.rules import Rule
+from podwright.training.search.rules import Rule
 
 VERSION = "DeepSpeed 0.20.3"
 
 
-def zero_stage(run: Run) -> int:
+def zero_stage(run: PlannedRun) -> int:
     """On one replica every stage is the same layout, and offloading needs one of them."""
     needed = 3 if "parameters" in run.job.offload else int("optimizer" in run.job.offload)
     return max(run.layout.zero, needed) if run.replicas == 1 else run.layout.zero
@@ -25,7 +25,7 @@ def zero_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
         )
 
 
-def zero_config(run: Run) -> dict[str, Any]:
+def zero_config(run: PlannedRun) -> dict[str, Any]:
     job, host = run.job, {"device": "cpu", "pin_memory": True}
     zero: dict[str, Any] = {"stage": zero_stage(run)}
     if zero["stage"]:

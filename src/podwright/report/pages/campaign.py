@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from podwright.api.campaign_result import Campaign, Phase, Sizing
+from podwright.campaign.result import Campaign, Phase, Sizing
 from podwright.economics.bill import Bill
 from podwright.report.campaign import (
     answer_rows,

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from podwright.api.campaign_result import Campaign
 from podwright.api.sources import campaign_defaults, chip_figures, site_figures
+from podwright.campaign.result import Campaign
 from podwright.report.campaign import LOSSES
 from podwright.report.pages.citations import cited, price_citations
 from podwright.report.pages.columns import Cells, with_range

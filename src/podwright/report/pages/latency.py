@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from podwright.api.serving_curve import LoadPoint, load_curve, saturating_load
-from podwright.api.serving_fleet import FleetOption
-from podwright.api.serving_result import ServingPlan
 from podwright.base.ranges import Range
 from podwright.report.pages.page import Chart
 from podwright.report.pages.plots import band, guide, log_axis
 from podwright.report.pages.style import BLUE, INK, MUTED, RED, figure
 from podwright.report.serving_replica import ms
 from podwright.report.text import digits
+from podwright.serving.answer.curve import LoadPoint, load_curve, saturating_load
+from podwright.serving.answer.fleet import FleetOption
+from podwright.serving.answer.result import ServingPlan
 
 _MOST_BEYOND = 3  # times the curve's end; further off, the traffic would squeeze the curve flat
 _LOG_FROM = 12  # the highest latency over the lowest

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from podwright.api.run_history import Curve, RunHistory
 from podwright.base.options import flag
+from podwright.engine.run.history import Curve, RunHistory
 from podwright.engine.run.names import METRICS
 from podwright.report.pages.page import Chart, Citation, KeyFigure, Page, Table
 from podwright.report.pages.plots import Trace, band, guide

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from podwright.api.scaling_answer import ScaleBudget, SizeOption
 from podwright.report.pages.columns import Cells, percent, table_of
 from podwright.report.pages.page import Chart, Citation, KeyFigure, Page
 from podwright.report.pages.plots import guide, log_axis
@@ -10,6 +9,7 @@ from podwright.report.pages.screen_rows import by_label, details, ranged
 from podwright.report.pages.style import BLUE, GREY, ORANGE, figure
 from podwright.report.scaling_budget import answer_rows, basis_rows, notes_on
 from podwright.report.text import count, digits
+from podwright.scaling.result import ScaleBudget, SizeOption
 
 _SIZE, _LOSS = "Size (parameters)", "Loss (nats a token)"
 _BUDGETS = (

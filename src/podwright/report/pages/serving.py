@@ -2,9 +2,6 @@
 
 from collections.abc import Iterator
 
-from podwright.api.serving_fleet import FleetOption
-from podwright.api.serving_replica import ReplicaFit
-from podwright.api.serving_result import ServingPlan
 from podwright.api.sources import chip_figures, measured_runs
 from podwright.report.costing import usd
 from podwright.report.hosting import caveat_rows
@@ -26,6 +23,9 @@ from podwright.report.serving import fleet_rows, question_rows, remarks_on
 from podwright.report.serving_replica import degrees, fit_rows, ms
 from podwright.report.serving_tables import unit_of
 from podwright.report.text import digits
+from podwright.serving.answer.fleet import FleetOption
+from podwright.serving.answer.replica_fit import ReplicaFit
+from podwright.serving.answer.result import ServingPlan
 
 
 def serving_page(plan: ServingPlan) -> Page:

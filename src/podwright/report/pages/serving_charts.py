@@ -3,9 +3,6 @@
 from collections.abc import Iterator, Sequence
 from itertools import cycle
 
-from podwright.api.serving_fleet import FleetOption
-from podwright.api.serving_replica import ReplicaFit
-from podwright.api.serving_result import FrontierPoint, ServingPlan
 from podwright.base.words import plural
 from podwright.economics.hosting import Hosting
 from podwright.report.costing import usd
@@ -27,6 +24,9 @@ from podwright.report.serving import FRONTIER
 from podwright.report.serving_replica import degrees, duration, ms
 from podwright.report.serving_tables import unit_of
 from podwright.report.text import digits
+from podwright.serving.answer.fleet import FleetOption
+from podwright.serving.answer.replica_fit import ReplicaFit
+from podwright.serving.answer.result import FrontierPoint, ServingPlan
 
 
 def name_of(option: FleetOption | ReplicaFit) -> str:

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import groupby
 
-from podwright.api.estimate import Estimate
 from podwright.api.hardware import chips
-from podwright.api.training import Search
 from podwright.hardware.catalog import chip_key
 from podwright.report.pages.columns import Cells, percent, table_of
 from podwright.report.pages.page import Chart, Citation, KeyFigure, Page, Table
@@ -17,6 +15,8 @@ from podwright.report.pages.training_ranks import ranks_chart
 from podwright.report.pages.training_timeline import timeline_chart
 from podwright.report.text import count, digits, seconds
 from podwright.report.training import PART_NAMES, of_a_port, port_line
+from podwright.training.estimate import Estimate
+from podwright.training.search.plans import Search
 
 _FIT_WORDS = {"safe": "It fits", "tight": "It fits, tightly", "over": "It does not fit"}
 

@@ -3,12 +3,12 @@
 import textwrap
 from collections.abc import Sequence
 
-from podwright.api.layout_cloud import Point, layout_cloud
-from podwright.api.training import Search
 from podwright.report.pages.page import Chart
 from podwright.report.pages.plots import Trace, guide, log_axis
 from podwright.report.pages.style import BLUE, GREY, INK, ORANGE, RED, SKY, figure
 from podwright.report.text import count
+from podwright.training.search.layout_cloud import Point, layout_cloud
+from podwright.training.search.plans import Search
 
 _MOST_NUMBERED = 9
 _HOVER_COLUMNS = 44

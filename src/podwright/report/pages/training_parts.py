@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from podwright.api.estimate import Estimate
 from podwright.base.ranges import Range
 from podwright.report.pages.page import Chart
 from podwright.report.pages.plots import largest, whiskers
 from podwright.report.pages.style import GREY, INK, MEMORY_COLOURS, RED, TIME_COLOURS, figure
 from podwright.report.text import seconds
 from podwright.report.training import PART_NAMES
+from podwright.training.estimate import Estimate
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from podwright.api.estimate import Estimate
-from podwright.api.placement import GroupMap, RankMap, rank_map
 from podwright.base.words import listed
 from podwright.report.pages.page import Chart
 from podwright.report.pages.plots import Trace
 from podwright.report.pages.style import FAINT, INK, MUTED, TIME_COLOURS, figure
+from podwright.training.estimate import Estimate
+from podwright.training.placement import GroupMap, RankMap, rank_map
 
 _PARTS = {
     "tp": "tensor_parallel",

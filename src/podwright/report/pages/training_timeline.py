@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from podwright.api.estimate import Estimate
-from podwright.api.timeline import step_timeline, timeline_notes
 from podwright.base.ranges import Range
 from podwright.report.pages.page import Chart
 from podwright.report.pages.plots import Trace
 from podwright.report.pages.style import BLUE, GREY, SKY, TIME_COLOURS, figure
 from podwright.report.text import seconds
 from podwright.report.training import PART_NAMES
-from podwright.training.timeline import Block
+from podwright.training.estimate import Estimate
+from podwright.training.timeline.play import Block
+from podwright.training.timeline.step import step_timeline, timeline_notes
 
 _COLOURS = {
     "forward": SKY,

@@ -5,13 +5,13 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 from podwright.api.sources import measured_runs
-from podwright.api.validated import Validation
 from podwright.report.pages.citations import cited
 from podwright.report.pages.columns import Cells, percent, table_of
 from podwright.report.pages.page import Chart, KeyFigure, Page
 from podwright.report.pages.plots import Bar, Trace, band, bars, guide, log_axis
 from podwright.report.pages.style import BLUE, PALETTE, figure, plain
 from podwright.report.validation import SCORE_NAMES, SERVING_SCORE_NAMES
+from podwright.training.measured.validated import Validation
 
 Row = Mapping[str, Any]
 

@@ -57,7 +57,7 @@ def write_csv(result: object, path: Source) -> None:
 
 def page_of(result: object) -> Page:
     kind = type(result).__name__
-    if kind not in PAGES or not type(result).__module__.startswith("podwright.api."):
+    if kind not in PAGES or not type(result).__module__.startswith("podwright."):
         raise InputError(
             f"There is no report of a {kind}. Give what plan, estimate, compare, plan_campaign, "
             "plan_serving, validate, roofline, scale_budget, fit_scaling_law, "

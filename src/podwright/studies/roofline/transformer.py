@@ -24,7 +24,7 @@ from podwright.model.towers import unit_operations, units, whole_passes
 from podwright.profile.releases import GENERIC
 from podwright.profile.stack import find_stack
 from podwright.studies.roofline.work import Attend, Fusion, Matmul, Recur, Step, Stream, Workload
-from podwright.training.eager import fusing
+from podwright.training.cost.eager import fusing
 
 
 def model_workload(model: ModelSpec, seq_len: int, batch: int, *, decode: bool) -> Workload:

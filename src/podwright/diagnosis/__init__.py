@@ -1,0 +1,1 @@
+"""What is found about a run that someone already has."""

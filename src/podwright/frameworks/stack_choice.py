@@ -1,0 +1,92 @@
+"""The job that a question means: under which stack, and whether its optimizer pages out."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from podwright.base.errors import InputError
+from podwright.frameworks.write.targets import TARGETS, bound_to_export, lasting_faults, target_of
+from podwright.hardware.cluster import Cluster
+from podwright.model.spec import ModelSpec
+from podwright.profile.profile import Profile
+from podwright.profile.stack import find_stack
+from podwright.training.job import Job
+from podwright.training.layout import DEGREES
+from podwright.training.measured.machine import job_on
+from podwright.training.options import (
+    FINETUNING_STACK,
+    Options,
+    pins_from,
+)
+from podwright.training.search.launch_rules import job_faults
+from podwright.training.search.ranking import UNASKED_MARGIN, price_space
+
+# Where the usual stack cannot launch a job. Only the first takes any model of transformers.
+_OTHER_STACKS = (FINETUNING_STACK, "maxtext", "podwright")
+
+
+def job_to_plan(
+    model: ModelSpec, cluster: Cluster, options: Options, profile: Profile
+) -> tuple[Job, list[str]]:
+    job, notes = on_able_stack(model, cluster, options, profile, for_options=True)
+    for paged in paged_out(job):
+        return job if _has_a_fit(job, options, profile) else paged, notes
+    return job, notes
+
+
+def paged_out(job: Job) -> list[Job]:
+    """A paged optimizer leaves the chip only when that is full."""
+    pages = job.optimizer.startswith("paged") and job.cluster.chip.host_gb_per_s
+    return [replace(job, pages_out=True)] if pages else []
+
+
+def on_able_stack(
+    model: ModelSpec,
+    cluster: Cluster,
+    options: Options,
+    profile: Profile,
+    *,
+    for_options: bool,
+) -> tuple[Job, list[str]]:
+    """Unless a stack is named, the first whose export launches the job, and a note on why.
+
+    Without `for_options`, only the model is a reason to leave the usual stack.
+    """
+    job = bound_to_export(job_on(model, cluster, options, profile))
+    target = target_of(job.stack)
+    if target is None or "stack" in options or profile.machine:
+        return _as_run(job)
+    faults = [*job.export_faults, *(job_faults(job) if for_options else ())]
+    if not faults and target.drops_scaling(job):
+        faults = ["the model's rotary scaling"]
+    axes = {
+        degree for degree, size in pins_from(options).items() if degree in DEGREES and size != 1
+    }
+    able = []
+    for name in _OTHER_STACKS if faults and cluster.chip.kind != "tpu" else ():
+        with suppress(InputError):  # such as --no-compile under XLA
+            other = bound_to_export(job_on(model, cluster, options | {"stack": name}, profile))
+            splits = axes - {"vpp"} <= {*other.stack.launch.axes}
+            if splits and not lasting_faults(other, TARGETS[name]):
+                why = f"the {target.name} export cannot express {'; nor '.join(faults)}"
+                other, notes = _as_run(other)
+                able.append((other, [f"This is for --stack {name}: {why}.", *notes]))
+    # A port that fits is a better answer than a launch that does not.
+    choices = [*able, (job, [])]
+    fitting = (each for each in choices if _has_a_fit(each[0], options, profile))
+    return next(fitting, choices[0]) if able and for_options else choices[0]
+
+
+def _has_a_fit(job: Job, options: Options, profile: Profile) -> bool:
+    try:
+        return len(price_space(job, pins_from(options), profile).fitting(UNASKED_MARGIN)) > 0
+    except InputError:
+        return False
+
+
+def _as_run(job: Job) -> tuple[Job, list[str]]:
+    """The newest release is priced as its export runs."""
+    target, stack = target_of(job.stack), job.stack
+    if not target or stack.year < find_stack(stack.name).year or target.as_run(stack) == stack:
+        return job, []
+    note = f"--compile has no effect: {target.writer.VERSION} cannot compile whole blocks."
+    return replace(job, stack=target.as_run(stack)), [note]

@@ -1,0 +1,1 @@
+"""A fleet with its latencies, ranges and costs."""

@@ -1,0 +1,291 @@
+"""`FleetOption`: a fleet under the traffic, with its ranges, its cost and its energy."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from podwright.base.ranges import Range, scaled
+from podwright.base.units import SECONDS_PER_HOUR
+from podwright.economics.bill import bill
+from podwright.economics.costing import Costing
+from podwright.economics.figure import Figure, exactly, keyed
+from podwright.economics.footprint import Footprint, footprint
+from podwright.serving.answer.costs import fleet_costs
+from podwright.serving.answer.replica_fit import ReplicaFit, replica_fit
+from podwright.serving.answer.trust import ServingTrust, serving_trust
+from podwright.serving.cost.step import Step
+from podwright.serving.lengths import caches_tokens, has_state, lengths_of
+from podwright.serving.search.balance import saturated
+from podwright.serving.search.fleets import Fleet, replicas_if
+from podwright.serving.simulation.server import Server
+from podwright.serving.traffic import Load, Mix, Traffic
+
+Verdict = Literal["meets", "misses", "keeps up", "queues", "overloaded"]
+PERCENTILES = (50, 90, 99)
+_NEAR_CAPACITY = 0.9
+
+
+@dataclass(frozen=True, kw_only=True)
+class FleetOption:
+    """Latencies are at the targets' percentile, and None under overload and for a job."""
+
+    chip: str
+    chips: int
+    chips_range: tuple[int, int]
+    chips_at_slow_end: int | None  # None where the count was given, or none would then suffice
+    verdict: Verdict
+    overloaded: bool
+    meets_targets: bool | None
+    missed: tuple[str, ...]  # ttft, tpot, deadline or rack_kw
+    ttft_ms: float | None = None
+    ttft_ms_range: Range | None = None
+    tpot_ms: float | None = None
+    tpot_ms_range: Range | None = None
+    ttft_percentiles_ms: dict[str, float | None] | None = None  # p50, p90 and p99
+    tpot_percentiles_ms: dict[str, float | None] | None = None
+    share_meeting_targets: float | None = None
+    tokens_per_s_per_user: float | None = None  # at the median
+    requests_per_s: float  # served
+    requests_per_s_range: Range
+    output_tokens_per_s: float | None  # None for a model that does not write
+    output_tokens_per_s_range: Range | None
+    input_tokens_per_s: float
+    input_tokens_per_s_range: Range
+    capacity_requests_per_s: float
+    capacity_requests_per_s_range: Range
+    load: float | None  # the rate over capacity; of a log, in its busiest ten minutes
+    users_at_once: int  # that the caches and batch limits allow
+    mean_batch: float  # of a replica
+    cache_peak: float | None = None  # a share
+    preemptions: int | None = None  # among the simulated requests
+    prefix_hit_share: float | None = None  # of the prompts' tokens
+    simulated_requests: int | None = None
+    step_parts_ms: dict[str, float]  # of the mean step
+    transfer_ms: float | None  # of the mean prompt's cache, between the pools
+    hours: float | None = None  # of a job
+    hours_range: Range | None = None
+    cost_usd: float | None = None
+    cost_usd_range: Range | None = None  # with the cheapest and the dearest provider
+    cost_usd_range_at_quoted_price: Range | None = None
+    usd_per_hour: float | None
+    usd_per_hour_range: Range | None
+    usd_per_million_tokens: float | None  # the whole cost, over the output or else the input
+    usd_per_million_tokens_range: Range | None
+    usd_per_million_tokens_range_at_quoted_price: Range | None
+    usd_per_thousand_requests: float | None
+    usd_per_thousand_requests_range: Range | None
+    usd_per_thousand_requests_range_at_quoted_price: Range | None
+    usd_per_million_total_tokens: float | None  # over input and output
+    usd_per_million_total_tokens_range: Range | None
+    joules_per_token: float | None  # of the same tokens, at the building's meter
+    joules_per_token_range: Range | None
+    joules_per_request: float | None
+    joules_per_request_range: Range | None
+    co2e_kg_per_million_tokens: float | None  # of the same tokens, from the electricity alone
+    co2e_kg_per_million_tokens_range: Range | None
+    bound_usd: float | None  # the whole commitment or the purchase, under such terms
+    footprint: Footprint  # of an hour, with the racks
+    chip_is_measured: bool
+    replica: ReplicaFit
+    prefill: ReplicaFit | None
+    warnings: tuple[str, ...]
+    fleet: Fleet = field(repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        own = {key: value for key, value in vars(self).items() if key not in ("replica", "fleet")}
+        nested = {
+            "prefill": self.prefill and self.prefill.to_dict(),
+            "footprint": self.footprint.to_dict(),
+        }
+        return self.replica.to_dict() | own | nested
+
+    @property
+    def serves(self) -> bool:
+        return self.verdict in ("meets", "keeps up")
+
+
+def fleet_option(fleet: Fleet, traffic: Traffic, costing: Costing, *, best: bool) -> FleetOption:
+    """The `best` option's count at the slow end is simulated; other ends are the steady state's."""
+    pool, load, mix = fleet.pool, traffic.load, traffic.mix
+    trust = serving_trust(pool.server.replica, pool.server.profile, round(mix.input + mix.output))
+    overloaded = any(each.overloaded for each in fleet.pools)
+    capacity = min(each.capacity_requests_per_s for each in fleet.pools)
+    writes = lengths_of(pool.server.replica.model).writes
+    under_load: dict[str, Any] = {}
+    if load.requests or overloaded:
+        rate, busy = load.requests / pool.job_s if load.requests else capacity, 1.0
+        state = saturated(pool.server, mix)
+        batch = (state.batch if writes else state.intake) * pool.server.layout.pp
+        token_s = state.tpot_s
+        if load.requests and load.requests < batch * pool.replicas:
+            batch, token_s = load.requests / pool.replicas, 0
+        rate = min(rate, traffic.requests_per_s) if traffic.log else rate
+    else:
+        under_load = _latencies(fleet, traffic, trust)
+        rate, batch = pool.outcome.requests_per_s, pool.outcome.mean_batch
+        batch = batch if writes else pool.outcome.requests_per_step * pool.server.layout.pp
+        busy = sum(each.outcome.busy * each.chips for each in fleet.pools) / fleet.chips
+        token_s = pool.outcome.percentile_s(pool.outcome.tpot_s, 50) or 0
+
+    chips, slow_chips = _chips(fleet, trust, best=best)
+    # Under a rate that it keeps up with, a slower fleet serves the same tokens with more chips.
+    speed = trust.throughput if load.users or load.requests or overloaded else (1, 1)
+    served = Figure(1, *speed) * rate
+    hours = Figure(1, *speed).inverse() * (pool.job_s / SECONDS_PER_HOUR) if load.requests else None
+    paid = exactly(fleet.chips) if load.users or load.requests else chips
+    site = footprint(costing, fleet.chips, 1, busy)
+    missed = () if overloaded else (*_missed(fleet), *["rack_kw"] * bool(site.rack_problem))
+    judged = bool(traffic.targets or load.deadline_s or site.rack_problem)
+    lone = Load(input_tokens=load.input_tokens, output_tokens=load.output_tokens, length_spread=0)
+    fits = [replica_fit(each.server, each.replicas, lone) for each in fleet.pools]
+    used = None if load.users or load.requests else max(each.load for each in fleet.pools)
+    return FleetOption(
+        chip=fits[0].chip,
+        chips=fleet.chips,
+        chips_range=(int(chips.low), int(chips.high)),
+        chips_at_slow_end=slow_chips,
+        verdict=_verdict(fleet, overloaded=overloaded, missed=bool(missed), judged=judged),
+        overloaded=overloaded,
+        meets_targets=not (overloaded or missed) if judged else None,
+        missed=missed,
+        capacity_requests_per_s=capacity,
+        capacity_requests_per_s_range=(
+            capacity * trust.throughput[0],
+            capacity * trust.throughput[1],
+        ),
+        load=used,
+        users_at_once=pool.room,
+        mean_batch=batch,
+        step_parts_ms=step_parts_ms(pool.server, mix, batch / pool.server.layout.pp, token_s),
+        transfer_ms=float(fleet.pools[-1].server.transfer_s(mix.input)) * 1e3 or None,
+        bound_usd=bill(costing, fleet.chips, hours.value if hours else 1).bound_usd,
+        footprint=site,
+        chip_is_measured=trust.chip_is_measured,
+        replica=fits[0],
+        prefill=fits[1] if fleet.prefill else None,
+        warnings=(*trust.warnings, *_warnings(fleet, used, trust)),
+        fleet=fleet,
+        **keyed(
+            requests_per_s=served,
+            output_tokens_per_s=served * mix.output if writes else None,
+            input_tokens_per_s=served * mix.input,
+            hours=hours,
+        ),
+        **fleet_costs(
+            costing,
+            busy=busy,
+            chips=chips,
+            job_chip_hours=hours and hours * fleet.chips,
+            request_chip_hours=paid * served.inverse() * (1 / SECONDS_PER_HOUR),
+            billed_tokens=mix.output if writes else mix.input,
+            all_tokens=mix.input + mix.output * writes,
+        ),
+        **under_load,
+    )
+
+
+def step_parts_ms(server: Server, mix: Mix, batch: float, token_s: float) -> dict[str, float]:
+    """Of a decoding step, and what prompts add to it. Without decoding, of a step of prompts."""
+    model, batch = server.replica.model, max(round(batch), 1)
+    if mix.output > 1 and server.role != "prefill":
+        step = Step(batch, mix.context)
+    elif lengths_of(model).writes:
+        chunks = server.rules.chunks(mix.tail)
+        step = Step(0, 0, 1, math.ceil(mix.tail / chunks), mix.tail / 2, 1 / chunks)
+    else:
+        step = Step(0, 0, batch, round(batch * mix.input), mix.position)
+    parts_s = server.timer().parts_s(step)
+    if has_state(model):
+        parts_s["attention and scans" if caches_tokens(model) else "scans"] = parts_s.pop(
+            "attention"
+        )
+    parts_s["prompts"] = max(token_s * server.rules.tokens_per_step - sum(parts_s.values()), 0)
+    ordered = sorted(parts_s.items(), key=lambda part: -part[1])
+    return {name: part_s * 1e3 for name, part_s in ordered if part_s > 0}
+
+
+def _latencies(fleet: Fleet, traffic: Traffic, trust: ServingTrust) -> dict[str, Any]:
+    first, later, targets = (
+        (fleet.prefill or fleet.pool).outcome,
+        fleet.pool.outcome,
+        traffic.targets,
+    )
+    found: dict[str, Any] = {}
+    for name, outcome, values_s, factors in (
+        ("ttft", first, first.ttft_s, trust.ttft),
+        ("tpot", later, later.tpot_s, trust.tpot),
+    ):
+        at = {
+            p: outcome.percentile_s(values_s * 1e3, p) for p in (*PERCENTILES, targets.percentile)
+        }
+        found[f"{name}_ms"] = at[targets.percentile]
+        found[f"{name}_ms_range"] = scaled(at[targets.percentile], factors)
+        found[f"{name}_percentiles_ms"] = {f"p{p}": at[p] for p in PERCENTILES}
+    prompt = first.ttft_s <= (targets.ttft_s or math.inf)
+    steady = ~(later.tpot_s > (targets.tpot_s or math.inf))
+    if first is later or traffic.log:
+        share = np.average(prompt & steady, weights=first.weights)
+    else:  # each pool was simulated with requests of its own
+        share = prompt.mean() * steady.mean()
+    median_ms = found["tpot_percentiles_ms"]["p50"]
+    return found | {
+        "share_meeting_targets": float(share) if targets else None,
+        "tokens_per_s_per_user": median_ms and 1e3 / median_ms,
+        "cache_peak": later.cache_peak,
+        "preemptions": later.preemptions,
+        "prefix_hit_share": first.reused_share,
+        "simulated_requests": later.simulated,
+    }
+
+
+def _chips(fleet: Fleet, trust: ServingTrust, *, best: bool) -> tuple[Figure, int | None]:
+    (fast, slow), (least, most) = trust.tpot, trust.throughput
+    low = high = fleet.chips
+    reachable = bool(fleet.sized)
+    for pool in fleet.sized:
+        size, more = pool.server.layout.chips, replicas_if(pool, slow, least, confirmed=best)
+        low += (replicas_if(pool, fast, most, confirmed=False) or 1) * size - pool.chips
+        high += (more or math.ceil(pool.replicas / least)) * size - pool.chips
+        reachable &= more is not None
+    return Figure(fleet.chips, low, high), high if reachable else None
+
+
+def _missed(fleet: Fleet) -> Iterator[str]:
+    if fleet.pool.traffic.load.requests and fleet.pool.load > 1:
+        yield "deadline"
+    for place, name in enumerate(("ttft", "tpot")):
+        if any(pool.misses[place] > 1 for pool in fleet.pools):
+            yield name
+
+
+def _verdict(fleet: Fleet, *, overloaded: bool, missed: bool, judged: bool) -> Verdict:
+    if overloaded:
+        return "overloaded"
+    if judged:
+        return "misses" if missed else "meets"
+    return "queues" if fleet.pool.load > 1 else "keeps up"
+
+
+def _warnings(fleet: Fleet, used: float | None, trust: ServingTrust) -> Iterator[str]:
+    pool = fleet.pool
+    users = pool.traffic.load.users
+    if users and users > pool.room and not pool.overloaded:
+        limit = (
+            "batch limit" if pool.room >= pool.server.rules.max_batch * pool.replicas else "cache"
+        )
+        yield (
+            f"The {limit} lets {pool.room:,} of the {users:,} users run at once. The others wait, "
+            "and that wait is in the TTFT."
+        )
+    if used and max(trust.throughput[0], _NEAR_CAPACITY) <= used < 1:
+        yield (
+            f"At {used:.0%} of capacity, a slightly slower engine is overloaded, and queues may "
+            "grow longer than simulated."
+        )
+    elif used and trust.throughput[0] <= used < 1 and not fleet.sized:
+        yield "At the slow end of the range, these chips are overloaded."
+    if idle_chips := fleet.chips - fleet.used_chips:
+        yield f"{idle_chips} of the {fleet.chips} chips stay idle, and are paid for."

@@ -1,0 +1,1 @@
+"""A replica's steps and memory, and what stops it from starting."""

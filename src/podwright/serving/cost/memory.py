@@ -1,0 +1,188 @@
+"""What fills a replica's chips, and the cache that is left."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from podwright.base.units import ELEMENT_BYTES, GIB, MIB
+from podwright.model.operations import (
+    AttentionCore,
+    Collective,
+    Contraction,
+    Elementwise,
+    Operation,
+    carried_bytes,
+)
+from podwright.model.spec import Attention, Block, LatentAttention
+from podwright.model.towers import Placed
+from podwright.profile.profile import Profile
+from podwright.serving.cost.layers import (
+    cache_sharers,
+    draft_of,
+    operations,
+    precisions_of,
+    stages,
+    token_pass,
+)
+from podwright.serving.cost.precision import padding, storages
+from podwright.serving.replica import Precisions, Replica
+from podwright.serving.simulation.cache import Cache
+
+_STREAMS = 3  # alive beside a layer's widest step: its input, the norm's output and its own
+_LOGIT_BYTES = 4
+_USUAL_TOKENS = 1024  # of a request, to tell which stage holds the fewest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory:
+    """Of one chip of the stage that has room for the fewest requests."""
+
+    capacity_bytes: float
+    usable_bytes: float  # the engine's share of that
+    weight_bytes: float
+    activation_bytes: float
+    runtime_bytes: float
+    token_bytes: float  # of cache, in a context shorter than any window
+    state_bytes: float  # of recurrent layers, for each request
+    cache: Cache  # of one rank of data-parallel attention
+
+    @property
+    def cache_bytes(self) -> float:
+        """Negative where the rest already overflows."""
+        return self.usable_bytes - self.weight_bytes - self.activation_bytes - self.runtime_bytes
+
+    @property
+    def fits(self) -> bool:
+        return self.cache.requests(1) > 0
+
+
+def memory_of(replica: Replica, profile: Profile) -> Memory:
+    held = [[(replica, layers)] for layers in stages(replica)]
+    if draft := draft_of(replica):
+        held[-1].append((draft, next(stages(draft))))
+    found = (_stage_memory(replica, parts, profile) for parts in held)
+    return min(found, key=lambda memory: (memory.cache.requests(_USUAL_TOKENS), memory.cache_bytes))
+
+
+def _stage_memory(
+    replica: Replica, parts: list[tuple[Replica, Counter[Placed]]], profile: Profile
+) -> Memory:
+    chip = replica.cluster.chip
+    weight_bytes = state_bytes = live_bytes = 0.0
+    by_window: Counter[int | None] = Counter()
+    for owner, held in parts:
+        for layer, repeats in held.items():
+            ops = _operations(owner, layer)
+            weight_bytes += repeats * _weight_bytes(ops, precisions_of(owner, layer), chip.kind)
+            # A drafted token may be turned down, so the state before each is kept.
+            carried = sum(carried_bytes(op, ELEMENT_BYTES[owner.precisions.wide]) for op in ops)
+            state_bytes += repeats * carried * owner.query_len
+            live_bytes = max(live_bytes, _live_bytes(owner, ops))
+            for window, size_bytes in _cached(owner, layer, ops):
+                by_window[window] += round(repeats * size_bytes)
+    if len(by_window) > 1 and not replica.stack.frees_windows:
+        by_window = Counter({None: by_window.total()})
+    # Engines try their largest step at the start, and give the cache what that leaves.
+    copies = replica.stack.logit_copies + replica.query_len - 1  # one for each drafted token
+    logits = replica.most_sequences * copies * replica.model.decoder.head.vocabulary
+    activation_bytes = max(replica.max_batch_tokens * live_bytes, logits * _LOGIT_BYTES)
+    runtime_gib = profile.serving["runtime_gib"].value_for(chip.kind)
+    if replica.layout.chips > 1:
+        runtime_gib += profile.training["communicator_gib"].value_for(chip.kind)
+
+    capacity_bytes = (chip.memory_gib or 0) * GIB
+    usable_bytes, runtime_bytes = capacity_bytes * replica.memory_utilization, runtime_gib * GIB
+    beside_bytes = _kept_free_bytes(replica, profile, activation_bytes, runtime_bytes)
+    runtime_bytes += max(beside_bytes - (capacity_bytes - usable_bytes), 0)
+    room_bytes = max(usable_bytes - weight_bytes - activation_bytes - runtime_bytes, 0)
+    token_bytes, whole_bytes = by_window.total(), by_window.pop(None, 0)
+    stack, block_tokens = replica.stack, replica.stack.block_tokens
+    block_bytes = block_tokens * (whole_bytes or token_bytes) or state_bytes or 1
+    steps_in_flight = (replica.layout.pp + stack.schedules_ahead) * stack.frees_windows
+    return Memory(
+        capacity_bytes=capacity_bytes,
+        usable_bytes=usable_bytes,
+        weight_bytes=weight_bytes,
+        activation_bytes=activation_bytes,
+        runtime_bytes=runtime_bytes,
+        token_bytes=token_bytes,
+        state_bytes=state_bytes,
+        cache=Cache(
+            blocks=int(room_bytes / block_bytes),
+            block_tokens=block_tokens,
+            in_flight_tokens=steps_in_flight * replica.max_batch_tokens,
+            grows=bool(whole_bytes),
+            windows=tuple((w, n * block_tokens / block_bytes) for w, n in by_window.items() if w),
+            state_blocks=math.ceil(state_bytes / block_bytes) or int(not token_bytes),
+        ),
+    )
+
+
+def _kept_free_bytes(
+    replica: Replica, profile: Profile, activation_bytes: float, runtime_bytes: float
+) -> float:
+    """Beyond those two, by an engine that sizes its own share of a GPU."""
+    chip, sizing = replica.cluster.chip, replica.stack.gpu_sizing
+    if chip.kind != "gpu" or sizing == "share":
+        return 0
+    if sizing == "measured":  # vLLM's v1/worker/extensible_kv_cache.py
+        floor_gib = 2 if chip.architecture.startswith("cdna") else 1
+        context_gib = profile.training["context_gib"].value_for(chip.kind)
+        return max(floor_gib * GIB, 0.75 * activation_bytes) + context_gib * GIB
+    if replica.memory_utilization < 1:
+        return 0
+    # SGLang's srt/arg_groups/memory_hook.py: a base, each token of a step, and decoding's graphs.
+    large = (chip.memory_gib or 0) > 60
+    reserve_mib = 512 + 1.5 * max(replica.max_batch_tokens, 2048) + 2 * (512 if large else 160)
+    return max(reserve_mib * MIB, 10 * GIB * large) - activation_bytes - runtime_bytes
+
+
+def _operations(replica: Replica, layer: Placed) -> list[Operation]:
+    """Of one token. Outside decoding, cross-attention shows the weights that read the source."""
+    run = replace(token_pass(replica, layer, 1), decoding=False, source_len=1)
+    return operations(replica, layer, run)
+
+
+def _weight_bytes(ops: list[Operation], precisions: Precisions, chip_kind: str) -> float:
+    """Only matrices are narrow. Their biases stay wide."""
+    total, wide_bytes = 0.0, ELEMENT_BYTES[precisions.wide]
+    for op in ops:
+        if isinstance(op, Contraction):
+            matrix = float(replace(op, bias=False).weights)
+            each_bytes = sum(way.share * way.weight_bytes for way in storages(op, precisions))
+            total += matrix * each_bytes * (padding(op, precisions) if chip_kind == "gpu" else 1)
+            total += (float(op.weights) - matrix) * wide_bytes
+        elif not isinstance(op, Collective):
+            total += float(op.weights) * wide_bytes
+    return total
+
+
+def _cached(
+    replica: Replica, placed: Placed, ops: list[Operation]
+) -> Iterator[tuple[int | None, float]]:
+    """For each attention: how far it looks back, and its bytes for a token on one chip.
+
+    An encoder-decoder keeps a source token for cross-attention as it keeps a written one for its
+    own, so a token of either kind counts once.
+    """
+    layer = placed.layer
+    if not isinstance(layer, Block) or layer.idle:
+        return
+    mixers = (branch.mixer for branch in layer.branches)
+    attentions = (mixer for mixer in mixers if isinstance(mixer, Attention | LatentAttention))
+    cores = (op for op in ops if isinstance(op, AttentionCore) and not op.indexes)
+    size = ELEMENT_BYTES[replica.precisions.cache]
+    for spec, core in zip(attentions, cores, strict=True):
+        if core.cached_per_token:
+            window = spec.window or spec.chunk if isinstance(spec, Attention) else None
+            yield window, float(core.cached_per_token) * size / cache_sharers(replica)
+        if isinstance(spec, LatentAttention) and spec.indexer:
+            yield None, spec.indexer.head_dim  # its keys are kept in 8 bits
+
+
+def _live_bytes(replica: Replica, ops: list[Operation]) -> float:
+    """For each token of a step. The head sees only the tokens that are sampled."""
+    steps = (op.read + op.output for op in ops if isinstance(op, Elementwise) and op.kind != "loss")
+    elements = max(map(float, steps), default=0) + _STREAMS * replica.model.decoder.width
+    return elements * ELEMENT_BYTES[replica.precisions.wide]

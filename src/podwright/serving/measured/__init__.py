@@ -1,0 +1,1 @@
+"""Measured serving runs: their tables, fits and scores."""

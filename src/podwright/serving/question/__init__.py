@@ -1,0 +1,1 @@
+"""What a user asks: the options, the chips and the traffic."""

@@ -1,0 +1,1 @@
+"""The layouts, limits and counts that serve some traffic."""

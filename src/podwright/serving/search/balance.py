@@ -1,0 +1,163 @@
+"""One scheduler's steady state, by Little's law, with the simulation's own step times.
+
+If each step takes in m requests, each of which stays for n steps, then m·n are running. That fixes
+the step, and so its time T and the rate m/T. Nothing queues here, so it errs on the fast side.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from podwright.serving.cost.step import Step
+from podwright.serving.simulation.server import Server
+from podwright.serving.traffic import Mix, Targets, Traffic
+
+_HALVINGS = 13
+_TURN_SHARE = 0.05  # of a lone request's time
+_IDLE_SHARE = 1e-7  # of the most requests that a step can take in
+
+
+class Steady(NamedTuple):
+    requests_per_s: float
+    intake: float  # of requests in a step
+    batch: float
+    ttft_s: float  # of the prompt at the targets' percentile
+    tpot_s: float
+    lifetime_s: float
+
+    @property
+    def in_flight(self) -> float:
+        return self.requests_per_s * self.lifetime_s
+
+    def meets(self, targets: Targets) -> bool:
+        limits = targets.ttft_s or math.inf, targets.tpot_s or math.inf
+        return self.ttft_s <= limits[0] and self.tpot_s <= limits[1]
+
+
+def room(server: Server, mix: Mix) -> int:
+    """The requests that one scheduler runs at once."""
+    rules = server.rules
+    tokens = mix.context + rules.reserves_cache * mix.output / 2
+    held = rules.cache.requests(math.ceil(mix.input if server.role == "prefill" else tokens))
+    return max(min(rules.max_batch, held), 1)
+
+
+def idle(server: Server, mix: Mix) -> Steady:
+    return _steady(server, mix, _most_intake(server, mix) * _IDLE_SHARE)
+
+
+def saturated(server: Server, mix: Mix) -> Steady:
+    return _steady(server, mix, _most_intake(server, mix))
+
+
+def fullest(server: Server, mix: Mix, targets: Targets) -> Steady | None:
+    """The most load that meets the targets. None if a lone request misses them."""
+    alone = idle(server, mix)
+    return _most(server, mix, lambda state: state.meets(targets)) if alone.meets(targets) else None
+
+
+def under(server: Server, traffic: Traffic, schedulers: int) -> Steady:
+    """With its share of the traffic, or saturated."""
+    users, rate = traffic.load.users, traffic.requests_per_s / schedulers or math.inf
+    if users:
+        return _most(server, traffic.mix, lambda state: state.in_flight <= users / schedulers)
+    return _most(server, traffic.mix, lambda state: state.requests_per_s <= rate)
+
+
+def turn_s(server: Server, mix: Mix) -> float:
+    """What the front end keeps a user from the scheduler.
+
+    Beside a long answer it is left out, as it is where the published runs are scored.
+    """
+    outside_s = float(server.timer().front_end_s(mix.input))
+    return outside_s if outside_s > _TURN_SHARE * idle(server, mix).lifetime_s else 0
+
+
+def replicas_needed(server: Server, traffic: Traffic, targets: Targets | None = None) -> float:
+    """Not rounded, and infinite where no number of them meets the targets."""
+    mix, targets = traffic.mix, traffic.targets if targets is None else targets
+    state = fullest(server, mix, targets)
+    if state is None:
+        return math.inf
+    if users := traffic.load.users:
+        held = state.in_flight + state.requests_per_s * turn_s(server, mix)
+        if state == saturated(server, mix):  # further users only wait, as long as TTFT allows
+            held += state.requests_per_s * ((targets.ttft_s or math.inf) - state.ttft_s)
+        return users / max(min(held, room(server, mix)), 1) / server.layout.pp
+    return traffic.requests_per_s / state.requests_per_s / server.layout.pp
+
+
+def _most(server: Server, mix: Mix, allowed: Callable[[Steady], bool]) -> Steady:
+    high = _most_intake(server, mix)
+    if allowed(top := _steady(server, mix, high)):
+        return top
+    low = high * _IDLE_SHARE
+    for _ in range(_HALVINGS):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if allowed(_steady(server, mix, middle)) else (low, middle)
+    return _steady(server, mix, low)
+
+
+def _decode_steps(server: Server, mix: Mix) -> float:
+    return 0 if server.role == "prefill" else (mix.output - 1) / server.rules.tokens_per_step
+
+
+def _most_intake(server: Server, mix: Mix) -> float:
+    rules, steps = server.rules, _decode_steps(server, mix)
+    if server.role == "decode":
+        return room(server, mix) / max(steps, 1)
+    intake = room(server, mix) / (steps + 1)
+    if steps and not rules.mixes_prefill:
+        return intake
+    budgeted = rules.max_batch_tokens / (mix.computed + steps * rules.query_len)
+    return min(intake, math.ceil(budgeted) if rules.whole_prompts and not steps else budgeted)
+
+
+def _steady(server: Server, mix: Mix, intake: float) -> Steady:
+    rules, steps = server.rules, _decode_steps(server, mix)
+    batch = intake * steps
+    decodes = max(round(batch), 1) if steps else 0
+    decode_s = server.step_s(Step(decodes, mix.context)) if steps else 0
+    step_s, ttft_s, prompt_s = decode_s, 0.0, 0.0
+    if server.role != "decode":
+        step_s = _with_prompts_s(server, mix, intake, decodes, decode_s)
+        others = max(decodes - 1, 0)
+        # It waits for half of the step under way, and for one that is already scheduled, at least.
+        wait_s = bool(others) * (0.5 + rules.schedules_ahead) * decode_s
+        prompt_s = wait_s + max(_prompt_s(server, mix, others, mix.computed), step_s * (intake > 1))
+        ttft_s = wait_s + _prompt_s(server, mix, others, mix.tail)
+        ttft_s += float(server.timer().front_end_s(mix.tail) + server.transfer_s(mix.tail))
+    # A request's own prompt does not delay its tokens.
+    token_s = decode_s + (step_s - decode_s) * (1 - 1 / max(batch, 1))
+    step_s = max(step_s, intake * float(server.link_s(mix.input)))
+    return Steady(
+        requests_per_s=intake / step_s,
+        intake=intake,
+        batch=batch,
+        ttft_s=ttft_s,
+        tpot_s=token_s / rules.tokens_per_step,
+        lifetime_s=prompt_s + steps * token_s,
+    )
+
+
+def _prompt_s(server: Server, mix: Mix, decodes: int, tokens: float) -> float:
+    chunks = server.rules.chunks(tokens, decodes)
+    beside = decodes * server.rules.mixes_prefill
+    position = tokens / 2 + mix.input - mix.computed
+    step = Step(beside, mix.context, 1, round(tokens / chunks), position, 1 / chunks)
+    return chunks * server.step_s(step)
+
+
+def _with_prompts_s(
+    server: Server, mix: Mix, intake: float, decodes: int, decode_s: float
+) -> float:
+    """The mean time from one token to the next, with the prompts that come between them."""
+    rules, tokens = server.rules, intake * mix.computed
+    pieces = intake * rules.chunks(mix.computed, decodes)
+    budget = rules.max_batch_tokens + rules.whole_prompts * mix.computed  # the last runs over
+    steps = min(pieces, math.ceil(round(tokens / budget, 6)) or 1)
+    beside, prompts = decodes * rules.mixes_prefill, math.ceil(round(pieces / steps, 6))
+    step = Step(
+        beside, mix.context, prompts, max(round(tokens / steps), 1), mix.position, intake / steps
+    )
+    return steps * server.step_s(step) + decode_s * (1 - steps * rules.mixes_prefill)

@@ -1,0 +1,107 @@
+"""`Trials`: fleets tried against one traffic's targets, each simulated once."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from podwright.serving.search.balance import room
+from podwright.serving.simulation.replicas import Outcome, capacity_requests_per_s, job_s, simulate
+from podwright.serving.simulation.routing import MOST_REQUESTS, SAMPLE_REQUESTS
+from podwright.serving.simulation.server import Server
+from podwright.serving.traffic import Traffic
+
+Capacities = dict[tuple[Server, int], float]
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Replicas of one kind, under some traffic. Each figure is simulated when first asked for."""
+
+    server: Server
+    replicas: int
+    traffic: Traffic
+    whole: bool  # all of a log, and not a sample
+    capacities: Capacities
+
+    @property
+    def chips(self) -> int:
+        return self.replicas * self.server.layout.chips
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        return simulate(self.server, self.replicas, self.traffic, whole=self.whole)
+
+    @property
+    def capacity_requests_per_s(self) -> float:
+        log = self.traffic.log
+        # More replicas have more room for prefixes. Nothing else depends on their number.
+        key = self.server, self.replicas if log and log.requests.prefixes else 1
+        if key not in self.capacities:
+            self.capacities[key] = capacity_requests_per_s(*key, self.traffic)
+        return self.replicas * self.capacities[key]
+
+    @cached_property
+    def job_s(self) -> float:
+        each = self.capacity_requests_per_s / self.replicas
+        return job_s(self.server, self.replicas, self.traffic, each)
+
+    @property
+    def room(self) -> int:
+        return room(self.server, self.traffic.mix) * self.server.layout.pp * self.replicas
+
+    @property
+    def load(self) -> float:
+        """The rate over capacity, the users over the room, or a job's time over its deadline."""
+        load = self.traffic.load
+        if load.users:
+            return load.users / self.room
+        if load.requests:
+            return self.job_s / (load.deadline_s or math.inf)
+        return self.traffic.peak_requests_per_s / self.capacity_requests_per_s
+
+    @property
+    def overloaded(self) -> bool:
+        """Users wait their turn, so their queue is bounded. Only a crowd counts as overload."""
+        load = self.traffic.load
+        if load.users:
+            return self.load > 1 and load.users > self.replicas * MOST_REQUESTS // 5
+        return not load.requests and self.load >= 1
+
+    @cached_property
+    def misses(self) -> tuple[float, float]:
+        """TTFT and TPOT over their targets; 0 without one."""
+        targets = self.traffic.targets
+        if not targets:
+            return 0, 0
+        found = self.outcome
+        ttft, tpot = (
+            (found.percentile_s(values_s, targets.percentile) or 0) / (limit_s or math.inf)
+            for values_s, limit_s in (
+                (found.ttft_s, targets.ttft_s),
+                (found.tpot_s, targets.tpot_s),
+            )
+        )
+        return ttft, tpot
+
+    @property
+    def suffices(self) -> bool:
+        if self.traffic.load.users:
+            return self.load <= 1 and max(self.misses) <= 1
+        return max(self.misses) <= 1 and self.load < 1
+
+
+class Trials:
+    def __init__(self, traffic: Traffic) -> None:
+        self.traffic = traffic
+        self._capacities: Capacities = {}
+        self._pools: dict[tuple[Server, int, bool], Pool] = {}
+
+    @property
+    def samples(self) -> bool:
+        return self.traffic.log is not None and len(self.traffic.log.requests) > SAMPLE_REQUESTS
+
+    def pool(self, server: Server, replicas: int, *, whole: bool = False) -> Pool:
+        key = server, replicas, whole or not self.samples
+        if key not in self._pools:
+            self._pools[key] = Pool(server, replicas, self.traffic, key[2], self._capacities)
+        return self._pools[key]

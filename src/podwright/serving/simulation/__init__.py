@@ -1,0 +1,1 @@
+"""Continuous batching, event by event."""

@@ -1,0 +1,1 @@
+"""Attention, recurrence and state spaces side by side."""

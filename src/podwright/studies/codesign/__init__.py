@@ -1,0 +1,1 @@
+"""A model's shape, searched together with its machine."""

@@ -1,0 +1,169 @@
+"""One sentence on what limits a run and what would help. A cure is priced before it is named."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from podwright.base.errors import InputError
+from podwright.base.units import GIB
+from podwright.profile.profile import Profile
+from podwright.profile.stack import stack_of_year
+from podwright.training.advice.changes import NOTABLE_GAIN, less_offload
+from podwright.training.cost.breakdown import Breakdown
+from podwright.training.job import HOST_MARGIN, MAX_BATCH, Job, training_precisions
+from podwright.training.layout import DEGREES, Layout, Pins
+from podwright.training.search.launch_rules import job_faults
+from podwright.training.search.ranking import complete
+from podwright.training.search.space import launch_faults
+
+_NOTABLE_LOSS = 0.08  # a smaller share of the step is not worth a change of plan
+_CAUSES = {
+    "elementwise": "Element-wise work",
+    "tensor_parallel": "Exposed tensor-parallel traffic",
+    "context_parallel": "Exposed context-parallel traffic",
+    "expert_parallel": "Exposed expert traffic",
+    "data_parallel": "Exposed data-parallel traffic",
+    "offload": "Waiting for the host link",
+    "launches": "Waiting for the host to launch kernels",
+    "recompute": "Recomputation",
+    "pipeline_bubble": "The pipeline bubble",
+    "pipeline_transfers": "Traffic between pipeline stages",
+    "optimizer": "The optimizer step",
+    "overhead": "The fixed cost of a step (data, logging)",
+    "stragglers": "Waiting for the slowest chip",
+}
+# What helps where no priced option does.
+_OTHERWISE = {
+    "elementwise": "faster memory",
+    "tensor_parallel": "faster links between the chips",
+    "context_parallel": "faster links between the chips",
+    "expert_parallel": "a larger or faster fast domain",
+    "data_parallel": "faster links between the chips",
+    "offload": "a faster link to the host",
+    "launches": "a faster host",
+    "recompute": "more memory on each chip",
+    "pipeline_bubble": "more memory on each chip, for a shorter pipeline,",
+    "pipeline_transfers": "faster links between the chips",
+    "optimizer": "a larger batch",
+    "overhead": "a larger batch",
+    "stragglers": "fewer, faster chips",
+}
+_MEMORY_NAMES = {"optimizer": "optimizer state", "buffers": "working buffers"}
+
+
+class Cure(NamedTuple):
+    words: str
+    job: Job
+    pins: Pins
+
+
+class Bottleneck(NamedTuple):
+    cause: str
+    cure: str
+
+
+def bottleneck(job: Job, layout: Layout, parts: Breakdown, profile: Profile) -> Bottleneck:
+    if overflow := host_overflow(job, parts):
+        return Bottleneck(overflow, "offload less, or give the nodes more memory")
+    if parts.peak_bytes > job.capacity_bytes:
+        return _too_big(job, layout, parts, profile)
+    loss = max(_CAUSES, key=lambda name: parts.time_s[name])
+    share = parts.time_s[loss] / parts.step_s
+    if share < _NOTABLE_LOSS:
+        loss, share = "", (parts.time_s["matmuls"] + parts.time_s["attention"]) / parts.step_s
+    cause = f"{_CAUSES[loss]} takes" if loss else "Compute is the limit: matmuls and attention take"
+    if loss == "optimizer" and job.steps_on_host:
+        cause = "The optimizer's step on the host's CPUs takes"
+    tokens_per_s = job.tokens / parts.step_s
+    gains = {
+        cure.words: _tokens_per_s(cure, profile) / tokens_per_s - 1
+        for cure in _cures(loss, job, layout)
+        if set(job_faults(cure.job)) <= set(job_faults(job))
+    }
+    best = max(gains, key=lambda words: gains[words], default=None)
+    cure = f"{_OTHERWISE.get(loss, 'faster chips')} would help"
+    if best and gains[best] >= NOTABLE_GAIN:
+        cure = f"{best} would train {gains[best]:.0%} faster"
+    return Bottleneck(f"{cause} {share:.0%} of the step", cure)
+
+
+def largest_memory_part(parts: Breakdown) -> str:
+    part = max(parts.memory_bytes, key=lambda name: parts.memory_bytes[name])
+    return f"{_MEMORY_NAMES.get(part, part)} at {parts.memory_bytes[part] / GIB:,.1f} GiB"
+
+
+def host_overflow(job: Job, parts: Breakdown) -> str | None:
+    if parts.host_bytes <= job.host_capacity_bytes:
+        return None
+    return (
+        f"The hosts are too small: with its buffers, what is offloaded takes "
+        f"{parts.host_bytes * job.node_chips / GIB:,.0f} GiB of each node's "
+        f"{job.host_memory_gib:,.0f}, of which {HOST_MARGIN:.0%} is left to the system"
+    )
+
+
+def _cures(loss: str, job: Job, layout: Layout) -> Iterator[Cure]:
+    stack, cluster, pins = job.stack, job.cluster, layout.pins()
+    if loss in ("elementwise", "launches") and stack.gains_by_compiling:
+        yield Cure("--compile", replace(job, stack=replace(stack, compile=True)), pins)
+    if loss == "launches":
+        size = 2 * layout.micro_batch
+        yield Cure(f"--micro-batch {size}", job, {**pins, "micro_batch": size})
+    if loss == "tensor_parallel" and "tp" not in stack.overlaps:
+        overlapped = replace(stack, overlaps=("tp", *stack.overlaps))
+        yield Cure("--tp-overlap", replace(job, stack=overlapped), pins)
+    if loss == "expert_parallel" and stack.name == "megatron":
+        yield Cure("--stack nemo", replace(job, stack=stack_of_year("nemo", stack.year)), pins)
+    if loss == "recompute" and not stack.chunks_loss:
+        chunked = replace(job, stack=replace(stack, chunks_loss=True))
+        yield Cure("--loss chunked --recompute none", chunked, {**pins, "recompute": "none"})
+    if loss == "recompute":
+        for policy in ("none", "selective"):
+            yield Cure(f"--recompute {policy}", job, {**pins, "recompute": policy})
+    if loss.endswith(("_parallel", "_transfers")) and cluster.scale_out_gbps:
+        faster = replace(cluster, scale_out_gbps=2 * cluster.scale_out_gbps)
+        yield Cure("a network twice as fast", replace(job, cluster=faster), pins)
+    if loss in ("offload", "optimizer", "data_parallel"):
+        for change in less_offload(job):
+            yield Cure(f"--offload {change.options['offload']}", change.job, pins)
+    each_step = ("data_parallel", "pipeline_bubble", "optimizer", "overhead", "offload")
+    if loss in each_step and 2 * job.batch <= MAX_BATCH:
+        yield Cure("twice the batch", replace(job, batch=2 * job.batch), pins)
+    if not loss and not job.is_8_bit:
+        offered = training_precisions(cluster.chip)
+        # Training in int8 is common only under XLA.
+        usual = (
+            (offered[0],) if job.precision == "fp32" else ("fp8", "int8")[: 1 + stack.whole_graph]
+        )
+        for precision in (name for name in offered if name in usual):
+            yield Cure(f"--precision {precision}", replace(job, precision=precision), pins)
+
+
+def _tokens_per_s(cure: Cure, profile: Profile) -> float:
+    """Zero if the changed run is invalid or does not fit."""
+    try:
+        pricer, row = complete(cure.job, cure.pins, profile)
+    except InputError:
+        return 0
+    (step_s,), (peak_bytes,) = pricer.prices(row)
+    return float(cure.job.tokens / step_s * (peak_bytes <= cure.job.capacity_bytes))
+
+
+def _too_big(job: Job, layout: Layout, parts: Breakdown, profile: Profile) -> Bottleneck:
+    cause = (
+        f"It is {(parts.peak_bytes - job.capacity_bytes) / GIB:,.1f} GiB over, and the largest "
+        f"part is {largest_memory_part(parts)}"
+    )
+    pins = layout.pins()
+    # First one flag at a time, then all but the degrees.
+    for free in (("recompute",), ("micro_batch",), ("zero", "fsdp_group"), pins.keys() - DEGREES):
+        kept = {flag: value for flag, value in pins.items() if flag not in free}
+        pricer, row = complete(job, kept, profile)
+        (step_s,), (peak_bytes,) = pricer.prices(row)
+        if peak_bytes <= job.capacity_bytes:
+            changes = " ".join(row.row(0).flags(differing_from=layout))
+            stack = f", which {job.stack} cannot launch" if launch_faults(job, row) else ""
+            return Bottleneck(cause, f"it fits with {changes}{stack}, at {step_s:.3g} s a step")
+    return Bottleneck(
+        cause, "`podwright plan` finds the degrees, changes or chips with which it fits"
+    )

@@ -1,0 +1,1 @@
+"""The work of a step, and its price in seconds and bytes."""

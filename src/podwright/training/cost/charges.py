@@ -1,0 +1,226 @@
+"""What one operation costs, forward and backward, as if it ran alone."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from podwright.base.columns import Column, Ints, round_up
+from podwright.base.units import ELEMENT_BYTES
+from podwright.kernels.attention import AttentionKernel, attention_s
+from podwright.kernels.device import Device
+from podwright.kernels.matmul import matmul_s
+from podwright.kernels.scan import SCAN_BACKWARD, scan_kernels, scan_s
+from podwright.kernels.stream import draw_s, stream_s
+from podwright.model.operations import (
+    AttentionCore,
+    Axis,
+    Collective,
+    CollectiveKind,
+    Computation,
+    Contraction,
+    Elementwise,
+    Lookup,
+    Scan,
+)
+from podwright.network.collectives import collective_s
+from podwright.network.groups import Group
+from podwright.training.cost.accounts import Charge
+from podwright.training.cost.activations import loss_chunks, stores_scores
+from podwright.training.cost.adapter_charges import adapter_charges, expansion_charges
+from podwright.training.cost.eager import fusing
+from podwright.training.cost.recompute import is_regathered
+from podwright.training.job import Job
+
+
+def runs_in_8_bits(op: Contraction, job: Job) -> bool:
+    """Routers and the head stay wide: their errors change which token or expert is chosen."""
+    return job.is_8_bit and op.role not in ("router", "head")
+
+
+def compute_charges(op: Computation, job: Job, device: Device) -> Iterator[Charge]:
+    match op:
+        case Contraction(role="head") if job.stack.fuses_head:
+            yield from _chunked_head(op, job, device)
+        case Elementwise(kind="loss") if job.stack.fuses_head:
+            yield from _chunked_loss(op, job, device)
+        case Contraction():
+            yield from _contraction(op, job, device)
+            yield from adapter_charges(op, job, device)
+            yield from expansion_charges(op, job, device)
+        case AttentionCore():
+            yield from _attention(op, job, device)
+        case Scan():
+            forward_s = scan_s(device, job.wide_precision, op)
+            yield Charge("attention_s", forward_s, forward_s * SCAN_BACKWARD)
+            yield Charge("launches", scan_kernels(op), 2 * scan_kernels(op))
+        case Elementwise():
+            yield from _elementwise(op, job, device)
+        case Lookup():
+            # Backward, the rows are added into a gradient as large as the whole table.
+            rows_bytes = 2 * op.output * job.activation_bytes
+            table_bytes = op.weights * (job.activation_bytes + 2 * job.gradient_bytes)
+            yield Charge(
+                "elementwise_s",
+                stream_s(device, rows_bytes),
+                0 if job.lora else stream_s(device, rows_bytes + table_bytes, 2),
+            )
+            yield Charge("launches", 1, 0 if job.lora else 2)
+
+
+def network_charges(
+    op: Collective, job: Job, groups: Mapping[Axis, Group], rows: Ints
+) -> Iterator[Charge]:
+    """`rows` picks the row of the operation's sizes for each row of the groups."""
+    elements = np.asarray(op.elements)[rows]
+    if not elements.any():
+        return
+    stack = job.stack
+    copies = op.copies if stack.deduplicates_dispatch else 1
+
+    def time_s(kind: CollectiveKind | None) -> Column:
+        if kind is None:
+            return 0
+        return collective_s(kind, elements * job.activation_bytes, groups[op.axis], copies=copies)
+
+    forward_s = time_s(op.forward)
+    backward_s = forward_s if op.backward == op.forward else time_s(op.backward)
+    if is_regathered(op, stack):
+        backward_s = backward_s + forward_s
+    present = (elements > 0).astype(float)
+    counts = present * (op.forward is not None), present * (op.backward is not None)
+    yield Charge("launches", *counts)
+    yield Charge("exchanges", *counts)
+    if op.axis == "cp":
+        yield Charge("cp_s", forward_s, backward_s)
+    elif op.axis != "tp":
+        yield Charge("ep_s", forward_s, backward_s)
+    elif job.overlaps("tp") and "all_reduce" not in (op.forward, op.backward):
+        yield Charge("tp_overlapped_s", forward_s, backward_s)
+    elif job.overlaps("tp-backward") and op.backward in ("all_reduce", "reduce_scatter"):
+        # The input's gradient travels while the weight's is computed.
+        yield Charge("tp_s", forward_s, 0)
+        yield Charge("tp_overlapped_s", 0, backward_s)
+    else:
+        yield Charge("tp_s", forward_s, backward_s)
+
+
+def _contraction(op: Contraction, job: Job, device: Device) -> Iterator[Charge]:
+    stack, narrow = job.stack, runs_in_8_bits(op, job)
+    precision = job.precision if narrow else job.wide_precision
+    kernels = 1 if stack.grouped_experts else op.groups
+
+    def product_s(rows: Column, inner: Column, columns: Column, steps: Column = 1) -> Column:
+        each_s = matmul_s(
+            # Each step of a recurrence reads the matrix that the last one left in the cache.
+            replace(device, replayed=True) if np.any(steps > 1) else device,
+            precision,
+            rows=rows / steps,
+            inner=inner,
+            columns=columns,
+            groups=op.groups / kernels,
+            overlap=op.taps,
+        )
+        return kernels * steps * each_s
+
+    # Tokens are the rows of both operands here, so their count needs no alignment.
+    weight_s = product_s(op.columns, round_up(op.rows, 8), op.inner)
+    # Each micro-batch adds its weight gradient to the running sum: in the matmul's epilogue, where
+    # it hides behind the arithmetic, or in a pass of its own.
+    matrix = op.groups * op.inner * op.columns * (op.rows > 0)
+    if job.lora:
+        weight_s = 0
+    elif stack.fuses("accumulation"):
+        weight_s = np.maximum(weight_s, stream_s(device, matrix * 2 * job.gradient_bytes))
+    else:
+        moved = matrix * (job.activation_bytes + 2 * job.gradient_bytes)
+        yield Charge("accumulate_s", 0, stream_s(device, moved))
+    input_s = product_s(op.rows, op.columns * op.taps, op.inner / op.taps, op.steps)
+    yield Charge(
+        "expert_s" if op.role == "expert" else "dense_s",
+        product_s(op.rows, op.inner, op.columns, op.steps),
+        input_s * (not op.reads_data) + weight_s,
+    )
+    yield Charge("weight_gradient_s", 0, weight_s)
+    yield Charge("launches", kernels, (1 if job.lora else 2) * kernels)
+    if op.role == "expert" and stack.grouped_experts:
+        # One call from Python, which still launches a matmul, and any casts, for each expert.
+        each = op.groups * (1 + narrow)
+        yield Charge("expert_launches", each, 2 * each)
+    if narrow:
+        # An operand is read wide and written twice, as the two gradients need it transposed.
+        cast_bytes = op.groups * op.rows * (job.activation_bytes + 2 * ELEMENT_BYTES[precision])
+        yield Charge(
+            "cast_s",
+            stream_s(device, cast_bytes * op.inner),
+            stream_s(device, cast_bytes * op.columns),
+        )
+        yield Charge("launches", 2 * kernels, 2 * kernels)
+
+
+def _chunked_head(op: Contraction, job: Job, device: Device) -> Iterator[Charge]:
+    """All three matmuls run forward, a chunk at a time. Only the running sum is left for later."""
+    chunks = loss_chunks(op.rows, job)
+    for charge in _contraction(replace(op, rows=op.rows / chunks), job, device):
+        if charge.account == "accumulate_s":
+            yield charge
+        elif charge.account != "weight_gradient_s":
+            yield Charge(charge.account, chunks * (charge.forward + charge.backward), 0)
+
+
+def _chunked_loss(op: Elementwise, job: Job, device: Device) -> Iterator[Charge]:
+    wide = job.activation_bytes
+    # Compiled, it reads the logits twice and writes their gradient. Otherwise the log-softmax and
+    # its exponential move 8 bytes each, and the casts to fp32 and back 12.
+    logit_bytes, kernels = (3 * wide, 1) if job.stack.compile else (16 + 12 * (wide < 4), 6)
+    launches = kernels * loss_chunks(op.output, job)
+    yield Charge("elementwise_s", stream_s(device, op.read * logit_bytes, launches), 0)
+    yield Charge("launches", launches, 0)
+
+
+def _attention(op: AttentionCore, job: Job, device: Device) -> Iterator[Charge]:
+    stack = job.stack
+    kernel: AttentionKernel = "standard" if stores_scores(op, job) else stack.flash_kernel
+    forward_s, backward_s = (
+        attention_s(
+            device,
+            job.wide_precision,
+            op,
+            kernel,
+            backward=backward,
+            fused_softmax=stack.fuses("softmax") and not job.on_cpu,
+        )
+        for backward in (False, True)
+    )
+    yield Charge("attention_s", forward_s, backward_s)
+    if kernel == "standard" and not stack.fuses("softmax") and job.activation_bytes == 2:
+        # To fp32 and back moves 12 bytes a score, and the softmax's two or three passes 2 more.
+        scores = op.queries * op.key_len
+        yield Charge(
+            "attention_s", stream_s(device, 16 * scores, 2), stream_s(device, 18 * scores, 2)
+        )
+    ring_steps = op.ring_steps
+    # Each further step of the ring merges its partial output into an fp32 one.
+    merged_bytes = (ring_steps - 1) * op.output * (job.activation_bytes + 8)
+    merge_s = stream_s(device, merged_bytes, np.maximum(ring_steps - 1, 1))
+    yield Charge("elementwise_s", merge_s, merge_s)
+    launches = ring_steps * (6 if kernel == "standard" else 2)
+    yield Charge("launches", launches, 2 * launches)
+
+
+def _elementwise(op: Elementwise, job: Job, device: Device) -> Iterator[Charge]:
+    fused = fusing(op, job.stack)
+    # A linear map's gradient moves what it moved; any other reads its input again as well.
+    linear = op.kind in ("rotary", "residual", "permute")
+    forward = op.read + op.output
+    backward = forward if linear else forward + op.read
+    scale, kernels = job.activation_bytes * fused.traffic, fused.kernels * op.steps
+    yield Charge(
+        "elementwise_s",
+        stream_s(device, forward * scale + op.dropout_mask, kernels)
+        + draw_s(device, op.dropout_mask),
+        stream_s(device, backward * scale + op.dropout_mask, kernels),
+    )
+    yield Charge("launches", fused.kernels, fused.kernels)
+    if op.kind == "route":
+        yield Charge("routings", 1, 1)

@@ -1,0 +1,185 @@
+"""The work of each distinct layer on one micro-batch, derived once for each distinct sharding."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from podwright.base.columns import Column, Flags, Floats, Ints
+from podwright.kernels.device import Device
+from podwright.model.operations import Axis, Collective, Contraction, Operation
+from podwright.network.fabric import Fabric
+from podwright.network.groups import Group, group_at
+from podwright.training.cost.accounts import Charge, PassWork
+from podwright.training.cost.activations import (
+    gradient_scratch_bytes,
+    kept_bytes,
+    logit_bytes,
+    operand_bytes,
+    score_scratch_bytes,
+    tensors,
+)
+from podwright.training.cost.charges import compute_charges, network_charges
+from podwright.training.cost.recompute import rerun_shares
+from podwright.training.cost.sharding import expert_tp, operations, stream_bytes
+from podwright.training.job import Job
+from podwright.training.layout import RECOMPUTES, Layouts, distinct
+
+_ACCOUNT = {name: index for index, name in enumerate(PassWork._fields)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerWork:
+    """Every array ends in [layer, row]. The passes begin with `PassWork`'s accounts."""
+
+    forward: Floats
+    rerun: Floats
+    backward: Floats
+    overlaps_ep: Floats  # 1 where another micro-batch computes during the all-to-alls
+    overlaps_cp: Floats  # [row]: 1 where attention runs while keys and values travel
+    host_computes: Floats  # [row]: 1 where the cores that launch kernels also run them
+    narrow: Floats  # 1 where the matmuls run in 8 bits
+    w_per_tflops: (
+        Floats  # the chip's power limit over its 16-bit peak; infinite if it sets no limit
+    )
+    hooks: Floats  # the modules around which ZeRO-3 runs Python, in each pass
+    offload_s: Floats  # on the host link, each way
+    kept_bytes: Floats
+    operand_bytes: Floats  # of its weight gradients, where a plain pipeline puts those off
+    scratch_bytes: Floats  # alive only while this layer runs backward
+    churn_bytes: Floats  # the part of that which is freed and allocated from kernel to kernel
+    logit_bytes: Floats
+
+
+def derive_layers(
+    job: Job, layouts: Layouts, device: Device, fabric: Fabric
+) -> tuple[LayerWork, Ints]:
+    """The work, and the row of it that each layout uses."""
+    overlaps_ep = _overlaps_ep(job, layouts)
+    hooked = (layouts.zero == 3) & job.stack.deepspeed_zero
+    sharding = (layouts.tp, layouts.cp, layouts.ep, expert_tp(job, layouts))
+    first, index = distinct(
+        *sharding,
+        layouts.micro_batch,
+        layouts.sequence_parallel,
+        layouts.placement,
+        layouts.recompute,
+        overlaps_ep,
+        *((hooked,) if job.stack.deepspeed_zero else ()),
+    )
+    rows = layouts.take(first)
+    # Kernels depend on the shapes alone, and collectives on where the ranks sit as well.
+    shapes, shape_of_row = distinct(
+        *(column[first] for column in sharding), rows.micro_batch, rows.sequence_parallel
+    )
+    sites, site_of_row = distinct(shape_of_row, rows.placement)
+    policies, policy_of_row = np.unique(rows.recompute, return_inverse=True)
+    groups = _groups(job, rows.take(sites), fabric)
+    shape_of_site = shape_of_row[sites]
+    tp = rows.tp[shapes].astype(float)
+
+    def by_site(column: Column) -> Column:
+        return column[shape_of_site] if isinstance(column, np.ndarray) and column.ndim else column
+
+    def charges(op: Operation) -> Iterator[Charge]:
+        if isinstance(op, Collective):
+            return network_charges(op, job, groups, shape_of_site)
+        return (
+            Charge(account, by_site(forward), by_site(backward))
+            for account, forward, backward in compute_charges(op, job, device)
+        )
+
+    accounts, layers = len(_ACCOUNT), len(job.layers)
+    forward, backward = np.zeros((2, accounts, layers, len(sites)))
+    rerun = np.zeros((accounts, layers, len(policies), len(sites)))
+    kept, scratch = np.zeros((2, layers, len(policies), len(shapes)))
+    logits, churn, operands = np.zeros((3, layers, len(shapes)))
+    modules = np.zeros((layers, 1))
+    for layer, ops in enumerate(operations(job, rows.take(shapes))):
+        recomputes = 0 < layer < layers - 1
+        nothing: Sequence[Column] = [0] * len(ops)
+        reruns = [
+            rerun_shares(ops, RECOMPUTES[policy], job.stack) if recomputes else nothing
+            for policy in policies
+        ]
+        for position, op in enumerate(ops):
+            for charge in charges(op):
+                account = _ACCOUNT[charge.account]
+                forward[account, layer] += charge.forward
+                backward[account, layer] += charge.backward
+                for policy, shares in enumerate(reruns):
+                    share = shares[position]
+                    if isinstance(share, np.ndarray) or share:
+                        rerun[account, layer, policy] += by_site(share) * charge.forward
+        modules[layer] = _modules(ops, job) if job.stack.deepspeed_zero else 0
+        left = tensors(ops, job, tp)
+        churn[layer] = gradient_scratch_bytes(ops, job)
+        alive = kept_bytes(ops, left, nothing, job) + churn[layer] + score_scratch_bytes(ops, job)
+        for policy, shares in enumerate(reruns):
+            kept[layer, policy] = kept_bytes(ops, left, shares, job)
+            scratch[layer, policy] = alive - kept[layer, policy]
+        logits[layer] = logit_bytes(ops, job)
+        if job.stack.plain_pipeline:
+            operands[layer] = operand_bytes(ops, job)
+    if job.stack.counts_small_terms:
+        kept[0] += stream_bytes(job, rows.take(shapes))
+    if job.stack.whole_graph:
+        for work in (forward, backward, rerun):
+            work[[_ACCOUNT[name] for name in ("launches", "expert_launches", "routings")]] = 0
+
+    kept_by_row = kept[:, policy_of_row, shape_of_row]
+    is_block = np.array([[0 < layer < layers - 1] for layer in range(layers)])
+    return LayerWork(
+        forward=forward[..., site_of_row],
+        rerun=rerun[..., policy_of_row, site_of_row],
+        backward=backward[..., site_of_row],
+        overlaps_ep=np.broadcast_to(overlaps_ep[first].astype(float), kept_by_row.shape),
+        overlaps_cp=np.broadcast_to(
+            float(not (job.stack.exchanges_heads or job.on_cpu)), len(rows)
+        ),
+        host_computes=np.broadcast_to(float(job.on_cpu), len(rows)),
+        narrow=np.broadcast_to(is_block * float(job.is_8_bit), kept_by_row.shape),
+        w_per_tflops=np.broadcast_to(device.w_per_tflops, len(rows)),
+        hooks=modules * hooked[first],
+        offload_s=kept_by_row / job.host_bytes_per_s * job.offloads_activations,
+        kept_bytes=kept_by_row,
+        operand_bytes=operands[:, shape_of_row],
+        scratch_bytes=scratch[:, policy_of_row, shape_of_row],
+        churn_bytes=churn[:, shape_of_row],
+        logit_bytes=logits[:, shape_of_row],
+    ), index
+
+
+def _modules(ops: Sequence[Operation], job: Job) -> int:
+    """Those that hold weights. An adapter is two."""
+    return sum(
+        len(op.matrices) + 2 * len(job.adapters_on(op))
+        if isinstance(op, Contraction)
+        else bool(np.any(op.weights))
+        for op in ops
+        if not isinstance(op, Collective)
+    )
+
+
+def _overlaps_ep(job: Job, layouts: Layouts) -> Flags:
+    """Only a schedule that pairs a forward with a backward pass has compute to hide them behind."""
+    # Megatron pairs them only in 16 bits, and not beside full recomputation.
+    pairs = job.overlaps("ep") and job.activation_bytes == 2
+    paired = layouts.runs("interleaved") & pairs & (layouts.recompute != RECOMPUTES.index("full"))
+    folded = layouts.runs("dualpipe") & (not (job.stack.plain_pipeline or job.on_cpu))
+    hidden: Flags = (paired | folded) & (layouts.ep > 1)
+    return hidden
+
+
+def _groups(job: Job, layouts: Layouts, fabric: Fabric) -> dict[Axis, Group]:
+    one, split = np.ones_like(layouts.tp), expert_tp(job, layouts)
+    axes: dict[Axis, tuple[Ints, Ints]] = {
+        "tp": (one, layouts.tp),
+        "cp": (layouts.tp, layouts.cp),
+        "expert_tp": (one, split),
+        "ep": (split, layouts.ep),
+    }
+    return {
+        axis: group_at(fabric, stride=stride, ranks=ranks, placement=layouts.placement)
+        for axis, (stride, ranks) in axes.items()
+    }

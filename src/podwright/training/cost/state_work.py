@@ -1,0 +1,152 @@
+"""Weights, gradients and optimizer state on each pipeline rank: their bytes and their exchanges."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from podwright.base.columns import Floats, Ints
+from podwright.base.units import MIB
+from podwright.kernels.device import Device
+from podwright.kernels.stream import stream_s
+from podwright.model.operations import CollectiveKind
+from podwright.network.collectives import collective_s
+from podwright.network.fabric import Fabric
+from podwright.network.groups import Group, group_at
+from podwright.training.cost.held_weights import Layers, Weights, held_weights
+from podwright.training.cost.optimizers import (
+    orthogonalize_s,
+    step_scratch_bytes,
+    step_traffic_bytes,
+)
+from podwright.training.cost.sharding import operations
+from podwright.training.cost.stages import Ranks
+from podwright.training.cost.state_bytes import holds_only_shards, is_wrapped, state_bytes
+from podwright.training.cost.tp_copies import copied_weights
+from podwright.training.job import Job
+from podwright.training.layout import Layouts, distinct
+
+# Below ZeRO-3, small layers travel together. Megatron's buckets hold at least 40M parameters.
+_BUCKET_BYTES = 80 * MIB
+
+
+@dataclass(frozen=True, kw_only=True)
+class StateWork:
+    """Arrays are [rank, row], or [row] where marked."""
+
+    ranks: Ranks
+    gather_s: Floats  # all of the rank's weights, once
+    reduce_s: Floats  # all of its gradients into their shards, once
+    sync_s: Floats  # the shards' sum over the replicas
+    tp_sum_s: Floats  # the gradients of weights that several tensor-parallel ranks hold
+    fsdp_units: Floats  # the layers that FSDP wraps
+    fsdp_copy_s: Floats  # reading and writing all of their weights once
+    tie_s: Floats  # [row]: summing a tied embedding's gradients from the first and last stage
+    optimizer_s: Floats  # [row]: on the slowest rank
+    fetch_s: Floats  # offloaded weights, over the host link, for each gather
+    store_s: Floats  # offloaded gradients, for each reduction
+    swap_s: Floats  # [row]: what else crosses that link for the optimizer's step
+    host_step_bytes: Floats  # [row]: that a node's CPUs move in that step
+    host_bytes: Floats
+    weight_bytes: Floats
+    gradient_bytes: Floats
+    optimizer_bytes: Floats
+    gathered_bytes: Floats
+    step_bytes: Floats  # alive only during the optimizer's step, where the stack counts that
+    regathered_bytes: Floats  # that FSDP gathers and frees in each pass
+
+
+def derive_state(
+    job: Job, layouts: Layouts, device: Device, fabric: Fabric
+) -> tuple[StateWork, Ints]:
+    """The work, and the row of it that each layout uses."""
+    first, index = distinct(
+        layouts.tp,
+        layouts.cp,
+        layouts.pp,
+        layouts.ep,
+        layouts.vpp,
+        layouts.runs("dualpipe"),
+        layouts.zero,
+        layouts.fsdp_group,
+        layouts.placement,
+        *((layouts.sequence_parallel,) if job.stack.counts_small_terms else ()),
+    )
+    rows = layouts.take(first)
+    layers = operations(job, rows)
+    weights = held_weights(job, rows, layers, fabric)
+    gather_s, reduce_s, sync_s = _exchanges_s(job, rows, weights)
+    chip, host = state_bytes(job, rows, weights)
+    stride, pair = rows.tp * rows.cp * rows.dp, np.minimum(rows.pp, 2)
+    ends = group_at(fabric, stride=stride, ranks=pair, placement=rows.placement)
+    tied = weights.tied
+    if job.stack.always_fsdp:
+        # The two ends sum their shards, and under DualPipe they share a rank.
+        tied = tied / weights.parts[0].shards * ~rows.runs("dualpipe")
+    moved_bytes = weights.sharded * step_traffic_bytes(job, rows)
+    optimizer_s = stream_s(device, moved_bytes * (not job.steps_on_host))
+    optimizer_s = optimizer_s + orthogonalize_s(job, rows, layers, weights, device)
+    # Gradients go down as they are reduced, or else once. New weights come up, unless they stay.
+    shard_bytes = weights.sharded * job.activation_bytes * job.steps_on_host
+    swap_bytes = shard_bytes * ((rows.zero < 2) + 1.0 * ("parameters" not in job.offload))
+    swap_bytes += 2 * host.optimizer * (not job.steps_on_host)
+    held_bytes = [
+        part.elements * job.activation_bytes + part.frozen_bytes * (rows.zero == 3)
+        for part in weights.parts
+    ]
+    wrapped_bytes: Floats = np.sum(held_bytes, axis=0) * is_wrapped(job, rows)
+    copied_bytes = weights.on_rank(wrapped_bytes) * 2 * job.reduce_bytes / job.activation_bytes
+    return StateWork(
+        ranks=weights.ranks,
+        gather_s=gather_s,
+        reduce_s=reduce_s,
+        sync_s=sync_s,
+        tp_sum_s=_tp_sum_s(job, rows, layers, weights, fabric),
+        fsdp_units=weights.on_rank(np.sign(wrapped_bytes)),
+        fsdp_copy_s=np.asarray(stream_s(device, copied_bytes)),
+        tie_s=collective_s("all_reduce", tied * job.reduce_bytes, ends),
+        optimizer_s=np.max(optimizer_s, axis=0),
+        fetch_s=host.weights / job.host_bytes_per_s,
+        store_s=shard_bytes * (rows.zero >= 2) / job.host_bytes_per_s,
+        swap_s=swap_bytes.max(axis=0) / job.host_bytes_per_s,
+        host_step_bytes=moved_bytes.max(axis=0) * job.node_chips * job.steps_on_host,
+        host_bytes=host.weights + host.gradients + host.optimizer,
+        weight_bytes=chip.weights,
+        gradient_bytes=chip.gradients,
+        optimizer_bytes=chip.optimizer,
+        gathered_bytes=chip.gathered,
+        step_bytes=step_scratch_bytes(job, rows, weights),
+        regathered_bytes=weights.on_rank(wrapped_bytes) * (rows.zero == 3),
+    ), index
+
+
+def _exchanges_s(job: Job, rows: Layouts, weights: Weights) -> tuple[Floats, Floats, Floats]:
+    def exchange_s(kind: CollectiveKind, size_bytes: Floats, group: Group) -> Floats:
+        by_layer = holds_only_shards(job, rows)
+        bucket_bytes = np.maximum(size_bytes, np.where(by_layer, 1, _BUCKET_BYTES))
+        return weights.on_rank(collective_s(kind, bucket_bytes, group) * size_bytes / bucket_bytes)
+
+    gathered = np.where((weights.narrow > 0) & job.stack.gathers_8_bit, 1, job.activation_bytes)
+    gather_s, reduce_s, sync_s = np.zeros((3, *weights.ranks.position.shape))
+    for elements, frozen_bytes, shards, shard_group, replica_group in weights.parts:
+        whole_bytes = elements * gathered + frozen_bytes * (rows.zero == 3)
+        gather_s += exchange_s("all_gather", whole_bytes, shard_group)
+        reduce_s += exchange_s("reduce_scatter", elements * job.reduce_bytes, shard_group)
+        sync_s += exchange_s("all_reduce", elements / shards * job.reduce_bytes, replica_group)
+    return gather_s, reduce_s, sync_s
+
+
+def _tp_sum_s(
+    job: Job,
+    rows: Layouts,
+    layers: Layers,
+    weights: Weights,
+    fabric: Fabric,
+) -> Floats:
+    total_s = np.zeros(weights.ranks.position.shape)
+    for elements, ranks in (
+        copied_weights(job, rows, layers) if job.stack.counts_small_terms else ()
+    ):
+        group = group_at(fabric, stride=np.ones_like(ranks), ranks=ranks, placement=rows.placement)
+        shard_bytes = weights.on_rank(elements) / weights.parts[0].shards * job.reduce_bytes
+        total_s += collective_s("all_reduce", shard_bytes, group)
+    return total_s

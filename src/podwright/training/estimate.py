@@ -1,0 +1,235 @@
+"""`Estimate`: the answer for one layout."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from podwright.base.ranges import Range
+from podwright.base.units import GIB, SECONDS_PER_DAY
+from podwright.hardware.slices import AXIS_NAMES
+from podwright.model.counts import active_parameters, parameters, trainable_parameters
+from podwright.model.inputs import inputs_in_words
+from podwright.profile.machine import LOCAL
+from podwright.profile.profile import Calibration, Profile
+from podwright.training.advice.bottleneck import bottleneck
+from podwright.training.cost.breakdown import Breakdown, break_down
+from podwright.training.cost.pricing import Pricer, constant_keys
+from podwright.training.cost.sharding import expert_tp
+from podwright.training.cost.stages import layers_per_stage
+from podwright.training.job import Job
+from podwright.training.layout import Layout, Layouts
+from podwright.training.measured.nearby import MeasuredRun, is_measured, nearest_runs
+from podwright.training.notes import notes_on
+from podwright.training.plan_file import write_plan
+from podwright.training.trust import Fit, fit_of, trust_in
+
+NEAREST_RUNS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """The time and memory of one training step under one layout."""
+
+    model: str
+    parameters: int
+    active_parameters: int
+    trainable_parameters: int
+    cluster: str  # with the slice's shape, where that was left open
+    chips: int
+    network_gbps: float | None  # a chip, between fast domains
+    seq_len: int
+    batch: int
+    inputs: str  # the batch in words, with any target or images
+    step_tokens: int  # source and target together; of an image, its positions
+    precision: str
+    optimizer: str
+    loss: str
+    offload: tuple[str, ...]
+    lora_rank: int | None
+    lora_targets: tuple[str, ...]
+    base_precision: str | None  # of the frozen weights
+    stack: str
+    port: str | None  # what the stack's export cannot express; the time is then that of a port
+    layout: Layout
+    axis_order: str | None  # on a torus, the order in which ranks fill its axes
+    expert_tp: int | None  # over how many ranks each routed expert is split
+    micro_batches: int
+    layers_per_stage: tuple[int, ...]  # the first also has the embedding, and the last the head
+
+    # Each range holds 80% of the published runs that the model had not seen.
+    step_time_s: float
+    step_time_s_range: Range
+    tokens_per_s: float
+    tokens_per_s_range: Range
+    images_per_s: float | None  # of a vision model
+    images_per_s_range: Range | None
+    mfu: float
+    mfu_range: Range
+    time_s: dict[str, float]  # by part; adds up to the step
+    overlapped_s: float  # of communication that hides behind compute
+
+    fits: bool
+    fit: Fit  # safe: the whole range fits; tight: the estimate does; over: it does not
+    peak_memory_gib: float
+    peak_memory_gib_range: Range
+    capacity_gib: float
+    memory_gib: dict[str, float]  # by part; adds up to the peak
+    fullest_pipeline_rank: int
+    host_memory_gib: float  # of each node: what is offloaded, with its buffers
+    host_is_over: bool
+    host_capacity_gib: float | None  # of a node, where it was given
+
+    tokens: int | None
+    compute_days: float | None  # for `tokens`, without failures or checkpoints
+    compute_days_range: Range | None
+    warnings: tuple[str, ...]  # where the question lies outside the evidence
+    nearest_runs: tuple[MeasuredRun, ...]
+    chip_is_measured: bool  # by a published run, or one of the user's own
+    calibrated_on_runs: int  # of the user's own, in the profile
+    notes: tuple[str, ...]
+    _job: Job = field(repr=False)
+    _profile: Profile = field(repr=False, compare=False)
+    _parts: Breakdown = field(repr=False, compare=False)
+    _calibration: Calibration | None = field(repr=False)
+
+    @cached_property
+    def bottleneck(self) -> str:
+        """What limits this run and what would help. Pricing the cures waits until it is asked."""
+        cause, cure = bottleneck(self._job, self.layout, self._parts, self._profile)
+        return f"{cause}; {cure}."
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        lists = {name: list(value) for name, value in public.items() if isinstance(value, tuple)}
+        runs = [asdict(run) for run in self.nearest_runs]
+        return (
+            public
+            | lists
+            | {"layout": asdict(self.layout), "nearest_runs": runs, "bottleneck": self.bottleneck}
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a self-contained plan, which `estimate(plan=path)` reads back."""
+        write_plan(
+            Path(path),
+            self._job,
+            self.layout,
+            self.axis_order,
+            self.tokens,
+            self._calibration,
+            self.to_dict(),
+        )
+
+
+def estimates(
+    pricer: Pricer, rows: Layouts, tokens: int | None, profile: Profile
+) -> list[Estimate]:
+    job, site = pricer.job, profile.calibration
+    counts = parameters(job.model), active_parameters(job.model)
+    scopes = (LOCAL,) if profile.machine else constant_keys(job)
+    local_cpu = profile.machine and job.on_cpu  # no published run is anything like it
+    nearest = () if local_cpu else tuple(nearest_runs(job, *counts, count=NEAREST_RUNS))
+    # A plan holds a machine only if it is for that machine.
+    saved = site if profile.machine or not site else replace(site, machine=None)
+    found, port = [], "; nor ".join(job.export_faults) or None
+    for index, parts in enumerate(break_down(pricer, rows)):
+        row, layout = rows.take(np.array([index])), rows.row(index)
+        placed, axis_order = _placed(pricer, row)
+        tokens_per_s = job.tokens / parts.step_s
+        images_per_s = job.images and job.images / parts.step_s
+        mfu, peak_gib = job.peak_step_s / parts.step_s, parts.peak_bytes / GIB
+        days = None if tokens is None else tokens / tokens_per_s / SECONDS_PER_DAY
+        trust = trust_in(job, layout, counts[0], parts, profile)
+        # However wide the range, no step beats the chips' peak rate.
+        fast, slow = max(trust.step_time[0], min(mfu, 1)), trust.step_time[1]
+        memory_range = peak_gib * trust.memory[0], peak_gib * trust.memory[1]
+        fit = fit_of(peak_gib, memory_range[1], job.capacity_bytes / GIB)
+        estimate = Estimate(
+            model=job.model.name,
+            parameters=counts[0],
+            active_parameters=counts[1],
+            trainable_parameters=trainable_parameters(job.model, job.lora),
+            cluster=str(placed.cluster),
+            chips=job.cluster.chips,
+            network_gbps=job.cluster.scale_out_gbps,
+            seq_len=job.seq_len,
+            batch=job.batch,
+            inputs=inputs_in_words(job.model, job.batch, job.seq_len),
+            step_tokens=job.tokens,
+            precision=job.precision,
+            optimizer=job.optimizer,
+            loss=job.stack.loss,
+            offload=job.offload,
+            lora_rank=job.lora.rank if job.lora else None,
+            lora_targets=job.lora.targets if job.lora else (),
+            base_precision=(job.lora.base_precision or job.wide_precision) if job.lora else None,
+            stack=str(job.stack),
+            port=port,
+            layout=layout,
+            axis_order=axis_order,
+            expert_tp=int(expert_tp(job, row)[0]) if job.experts else None,
+            micro_batches=job.batch // (layout.dp * layout.micro_batch),
+            layers_per_stage=layers_per_stage(job, layout.pp * layout.vpp),
+            step_time_s=parts.step_s,
+            step_time_s_range=(parts.step_s * fast, parts.step_s * slow),
+            tokens_per_s=tokens_per_s,
+            tokens_per_s_range=(tokens_per_s / slow, tokens_per_s / fast),
+            images_per_s=images_per_s,
+            images_per_s_range=(images_per_s / slow, images_per_s / fast) if images_per_s else None,
+            mfu=mfu,
+            mfu_range=(mfu / slow, mfu / fast),
+            time_s=parts.time_s,
+            overlapped_s=parts.overlapped_s,
+            fits=parts.fits(job),
+            fit=fit if parts.fits(job) else "over",
+            peak_memory_gib=peak_gib,
+            peak_memory_gib_range=memory_range,
+            capacity_gib=job.capacity_bytes / GIB,
+            memory_gib={name: size / GIB for name, size in parts.memory_bytes.items()},
+            fullest_pipeline_rank=parts.fullest_pipeline_rank,
+            host_memory_gib=parts.host_bytes * job.node_chips / GIB,
+            host_is_over=parts.host_bytes > job.host_capacity_bytes,
+            host_capacity_gib=job.host_memory_gib,
+            tokens=tokens,
+            compute_days=days,
+            compute_days_range=None if days is None else (days * fast, days * slow),
+            _profile=profile,
+            _parts=parts,
+            warnings=trust.warnings,
+            nearest_runs=nearest,
+            chip_is_measured=profile.machine.measured
+            if profile.machine
+            else is_measured(job, site.timed_chips if site else ()),
+            calibrated_on_runs=site.runs if site and site.covers(*scopes) else 0,
+            notes=tuple(_notes(pricer, row, profile)),
+            _calibration=saved,
+            _job=placed,
+        )
+        found.append(estimate)
+    return found
+
+
+def _notes(pricer: Pricer, row: Layouts, profile: Profile) -> Iterator[str]:
+    site = None if profile.machine else profile.calibration
+    yield from notes_on(pricer, row, site if site and site.scopes else None)
+    if site and not site.scopes:
+        if site.machine:
+            yield "The profile describes a machine, and changes nothing but --on local."
+        else:
+            yield "The profile holds no training runs, and changes nothing here."
+
+
+def _placed(pricer: Pricer, row: Layouts) -> tuple[Job, str | None]:
+    """The job with its slice's shape settled, and the order of that slice's axes."""
+    job, placements = pricer.job, pricer.fabric.placements
+    if not placements:
+        return job, None
+    placement = placements[row.placement[0]]
+    order = "".join(AXIS_NAMES[axis] for axis in placement.axis_order)
+    return replace(job, cluster=replace(job.cluster, slice=placement.slice)), order

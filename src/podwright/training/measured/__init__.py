@@ -1,0 +1,1 @@
+"""Measured training runs: their tables, fits, scores and ranges."""

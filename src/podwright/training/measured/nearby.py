@@ -1,0 +1,186 @@
+"""The measured runs nearest to a question, and the ways in which it lies outside them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import TypeVar
+
+from podwright.evidence.gaps import Gap, unmeasured_kind
+from podwright.evidence.tables import packaged_rows
+from podwright.hardware.catalog import chip_key
+from podwright.profile.profile import FINETUNING
+from podwright.training.job import Job
+from podwright.training.layout import Layout
+from podwright.training.measured.runs import Packaged, run_group
+
+T = TypeVar("T")
+
+_SCALE_SLACK = 2  # a size within this factor of the measured ones counts as inside
+_ENOUGH_RUNS = 3
+_GROUP_WORDS = {
+    "dense_gpu": "dense GPU",
+    "moe_gpu": "MoE GPU",
+    "tpu": "TPU",
+    FINETUNING: "fine-tuning",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasuredRun:
+    """A published run that reports a step time."""
+
+    id: str
+    source: str
+    url: str
+    model: str
+    chip: str
+    chips: int
+    seq_len: int
+    precision: str
+    stack: str
+    step_time_s: float
+    mfu: float  # under Podwright's convention
+    error: float  # predicted over measured, less 1, by a fit without the run's source
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexRow:
+    """What the index holds beyond that."""
+
+    group: str
+    family: str
+    architecture: str
+    parameters: int
+    active_parameters: int
+    schedule: str  # empty without a pipeline
+    offload: str
+    zero: int
+
+
+_Index = tuple[tuple[MeasuredRun, IndexRow], ...]
+
+
+def index_file(table: Packaged) -> str:
+    return f"{table}/index.csv"
+
+
+def nearest_runs(job: Job, parameters: int, active: int, count: int) -> list[MeasuredRun]:
+    """The nearest run of each of the nearest sources."""
+    chip, group = job.cluster.chip, run_group(job)
+
+    def distance(entry: tuple[MeasuredRun, IndexRow]) -> float:
+        run, row = entry
+        ratios = (
+            (parameters / row.parameters, 0.7),
+            (active / row.active_parameters, 0.7),
+            (job.cluster.chips / run.chips, 0.4),
+            (job.seq_len / run.seq_len, 0.5),
+        )
+        differences = (
+            (row.group != group, 4),
+            (row.architecture != chip.architecture, 2),
+            (run.chip != chip.key, 0.5),
+            (run.precision != job.precision, 0.7),
+            (run.stack.partition(":")[0] != job.stack.name, 0.3),
+        )
+        return sum(abs(math.log(ratio)) * weight for ratio, weight in ratios) + sum(
+            weight for differs, weight in differences if differs
+        )
+
+    by_source: dict[str, MeasuredRun] = {}
+    for run, _ in sorted(_index(_table_of(job)), key=distance):
+        by_source.setdefault(run.source, run)
+    return list(by_source.values())[:count]
+
+
+def fastest_run_of(job: Job, parameters: int) -> MeasuredRun | None:
+    """The highest MFU that was published for this model, chip, precision and sequence length."""
+    if job.stack.plain_loop or job.lora:  # whose runs differ in more than these
+        return None
+    question = (job.cluster.chip.key, job.precision, job.seq_len)
+    same = (
+        run
+        for run, row in _index(_table_of(job))
+        if (run.chip, run.precision, run.seq_len) == question and row.parameters == parameters
+    )
+    return max(same, key=lambda run: run.mfu, default=None)
+
+
+def is_measured(job: Job, own_chips: Sequence[str]) -> bool:
+    """Whether any run of this kind, published or the user's own, was timed on its chip."""
+    key, index = job.cluster.chip.key, _index(_table_of(job))
+    return key in own_chips or bool(chip_key(key) and any(run.chip == key for run, _ in index))
+
+
+def gaps(
+    job: Job, layout: Layout, parameters: int, step_s: float, own_chips: Sequence[str]
+) -> Iterator[Gap]:
+    """`own_chips` are those that the user's own runs have covered."""
+    chip, group = job.cluster.chip, run_group(job)
+    index = _index(_table_of(job))
+    peers = [(run, row) for run, row in index if row.group == group]
+    if not is_measured(job, own_chips):
+        known = (*index, *_index("training"))
+        sibling = any(row.architecture == chip.architecture for _, row in known)
+        yield Gap(f"on {chip.key}" if sibling else f"on a chip like {chip.key}", far=not sibling)
+    if unmeasured := unmeasured_kind(job.model):
+        yield Gap(f"of {unmeasured}", far=True)
+    elif all(row.family != job.model.family and row.parameters != parameters for _, row in index):
+        custom = job.model.family == "custom"
+        yield Gap("of this custom model" if custom else f"of the {job.model.family} family")
+    if job.stack.plain_loop and job.experts:
+        yield Gap("of a mixture of experts in a fine-tuning loop", far=True)
+    if job.lora and not job.stack.plain_loop:
+        yield Gap(f"with LoRA under {job.stack.name}")
+    if "adamw" not in job.optimizer:
+        yield Gap(f"with {job.optimizer}")
+    if job.pages_out:
+        yield Gap("with an optimizer's state paged out", far=True)
+    if job.steps_on_host and not job.lora:
+        yield Gap("with a whole model stepped by the host's CPUs", far=True)
+    if all(run.precision != job.precision for run, _ in index):
+        yield Gap(f"in {job.precision}")
+    if layout.pp > 1 and all(
+        row.schedule != layout.schedule for _, row in _same_kind(index, group)
+    ):
+        yield Gap(f"with the {layout.schedule} schedule")
+    for part in job.offload:
+        if not (part == "optimizer" and job.steps_on_host) and all(
+            part not in row.offload for _, row in _same_kind(index, group)
+        ):
+            yield Gap(f"with {part} offloaded on such chips")
+    sharded = sum(row.zero >= 2 for _, row in peers)
+    if layout.zero >= 2 and sharded < _ENOUGH_RUNS:
+        yield Gap(f"with ZeRO-2 or 3 among {_GROUP_WORDS[group]} runs, {sharded} aside")
+    if step_s < (shortest_s := min(run.step_time_s for run, _ in index)):
+        yield Gap(f"with steps under {shortest_s:.2g} s")
+    sizes = (
+        ("chips", job.cluster.chips, [run.chips for run, _ in peers]),
+        ("tokens a sequence", job.seq_len, [run.seq_len for run, _ in peers]),
+        ("parameters", parameters, [row.parameters for _, row in peers]),
+    )
+    for unit, size, seen in sizes:
+        if size > max(seen) * _SCALE_SLACK:
+            yield Gap(f"beyond {max(seen):,} {unit} among {_GROUP_WORDS[group]} runs")
+        elif size < min(seen) / _SCALE_SLACK:
+            yield Gap(f"below {min(seen):,} {unit} among {_GROUP_WORDS[group]} runs")
+
+
+def _table_of(job: Job) -> Packaged:
+    return "finetuning" if job.stack.plain_loop else "training"
+
+
+def _same_kind(index: _Index, group: str) -> list[tuple[MeasuredRun, IndexRow]]:
+    return [(run, row) for run, row in index if (row.group == "tpu") == (group == "tpu")]
+
+
+@cache
+def _index(table: Packaged) -> _Index:
+    urls = {row["source"]: row["url"] for row in packaged_rows(f"{table}/sources.csv")}
+    rows = (row | {"url": urls[row["source"]]} for row in packaged_rows(index_file(table)))
+    return tuple((_typed(MeasuredRun, row), _typed(IndexRow, row)) for row in rows)
+
+
+def _typed(kind: type[T], row: dict[str, str]) -> T:
+    return kind(**{field.name: field.type(row[field.name]) for field in fields(kind)})  # type: ignore[arg-type,operator]

@@ -1,0 +1,1 @@
+"""Which layouts are valid, and the best of them."""

@@ -1,0 +1,1 @@
+"""A step played pass by pass, for pictures and traces."""

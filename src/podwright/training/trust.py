@@ -1,0 +1,109 @@
+"""How far to trust an estimate: its ranges, and the evidence behind them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from podwright.base.ranges import Range, widened
+from podwright.base.units import GIB
+from podwright.evidence.gaps import Gap, unmeasured_kind, widening_for
+from podwright.profile.machine import LOCAL, Machine
+from podwright.profile.profile import Profile
+from podwright.training.cost.breakdown import Breakdown
+from podwright.training.cost.pricing import constant_keys
+from podwright.training.job import Job
+from podwright.training.layout import Layout
+from podwright.training.measured.machine import ENGINE, usual_precision
+from podwright.training.measured.nearby import fastest_run_of, gaps
+from podwright.training.measured.ranges import memory_width
+from podwright.training.measured.runs import run_group
+
+Fit = Literal["safe", "tight", "over"]
+UNMEASURED_MEMORY = "Only PyTorch runs on GPUs report their memory, so that range is wider."
+
+
+@dataclass(frozen=True)
+class Trust:
+    """The 80% ranges, as factors on a prediction."""
+
+    step_time: Range
+    memory: Range
+    warnings: tuple[str, ...]
+
+
+def trust_in(
+    job: Job, layout: Layout, parameters: int, parts: Breakdown, profile: Profile
+) -> Trust:
+    if profile.machine:
+        return _trust_on(profile.machine, job, profile)
+    ranges, site, group = profile.ranges, profile.calibration, run_group(job)
+    time = profile.step_time_range(group)
+    if site and site.covers(*constant_keys(job)):
+        time = site.step_time_ranges.get(group, time)
+    memory = ranges["memory_low"].value_for(group), ranges["memory_high"].value_for(group)
+
+    outside = list(gaps(job, layout, parameters, parts.step_s, site.timed_chips if site else ()))
+    time, warnings = _beyond(outside, time, profile)
+    rest_s = parts.step_s - parts.time_s["overhead"]
+    if unmeasured_kind(job.model) and rest_s < parts.step_s * time[0]:
+        time = rest_s / parts.step_s, time[1]
+        warnings.append(
+            "The fixed overhead was fitted to text decoders. A loop without it would take "
+            f"{rest_s * 1e3:.3g} ms a step, so the range starts there."
+        )
+    best = fastest_run_of(job, parameters)
+    if best and job.peak_step_s / (parts.step_s * time[1]) > best.mfu:
+        warnings.append(
+            f"The whole range beats the best published run of this model on this chip, at "
+            f"{best.mfu:.1%} MFU ({best.source})."
+        )
+    # Bytes follow from shapes on any GPU. It is another allocator that nobody has measured.
+    unmeasured_memory = job.stack.whole_graph or job.cluster.chip.kind != "gpu"
+    if unmeasured_memory:
+        warnings.append(UNMEASURED_MEMORY)
+    memory_widening = ranges["widening_near"].value if unmeasured_memory else 1
+    return Trust(
+        time,
+        widened(memory, memory_widening * float(memory_width(parts.peak_bytes / GIB))),
+        tuple(warnings),
+    )
+
+
+def fit_of(peak_gib: float, high_gib: float, capacity_gib: float) -> Fit:
+    return "safe" if high_gib <= capacity_gib else "tight" if peak_gib <= capacity_gib else "over"
+
+
+def _trust_on(machine: Machine, job: Job, profile: Profile) -> Trust:
+    """A machine's ranges come from its own probes, or from its own runs."""
+    time, site = machine.step_time_range, profile.calibration
+    if site and site.covers(LOCAL):
+        time = site.step_time_ranges.get(run_group(job), time)
+    time, warnings = _beyond(list(_gaps_on(machine, job)), time, profile)
+    return Trust(time, machine.memory_range, tuple(warnings))
+
+
+def _gaps_on(machine: Machine, job: Job) -> Iterator[Gap]:
+    cluster = job.cluster
+    ranks, units = cluster.chips_per_node, cluster.chip.units or 1
+    if job.on_cpu and ranks > machine.cores:
+        crowd = f"with more ranks ({ranks}) than cores ({machine.cores}), where they take turns"
+        yield Gap(crowd, far=machine.measured)
+    if cluster.chips > ranks:
+        yield Gap("across machines", far=machine.measured)
+    if not machine.measured:  # its range is wide enough for the rest
+        return
+    if ranks <= machine.cores and all(
+        split.units != units or split.ranks < ranks for split in machine.splits
+    ):
+        yield Gap(f"with {ranks} ranks" + f" of {units} threads" * job.on_cpu)
+    if job.stack.name != ENGINE:
+        yield Gap(f"here with {job.stack.name}", far=True)
+    elif job.stack.compile:
+        yield Gap("here with compiled blocks")
+    if job.precision != usual_precision(cluster.chip):
+        yield Gap(f"here in {job.precision}", far=job.on_cpu)
+
+
+def _beyond(outside: list[Gap], time: Range, profile: Profile) -> tuple[Range, list[str]]:
+    widening, warnings = widening_for(outside, profile)
+    return widened(time, widening), warnings

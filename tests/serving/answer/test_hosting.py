@@ -1,0 +1,124 @@
+import json
+
+import numpy as np
+import pytest
+
+from podwright.base.errors import InputError
+from podwright.economics.figure import Figure
+from podwright.economics.from_options import costing_for
+from podwright.economics.hosting import Fleet, break_even_loads
+from podwright.hardware.load import load_chip
+from podwright.model.load import load_model
+from podwright.report.costing import usd_span
+from podwright.report.hosting import hosting_block, verdict_line
+from podwright.report.text import console
+from podwright.serving.answer.hosting import where_to_run
+
+PRICES = """kind,item,provider,usd,terms
+rent,tpu-v1,ours,4,on-demand
+rent,tpu-v1,ours,2.5,1-year
+own,tpu-v1,ours,2,owned
+"""
+
+
+@pytest.fixture
+def ask(tmp_path):
+    """On a chip and a model that have no packaged price."""
+
+    def ask(prices=PRICES, chips_range=(8, 8), **changes):
+        (tmp_path / "prices.csv").write_text(prices or "")
+        options = {"prices": tmp_path / "prices.csv"} if prices else {}
+        (costing,) = costing_for([load_chip("tpu-v1")], options, always_on=True)
+        chips = Figure(8, *chips_range)
+        fleet = Fleet(costing=costing, chips=chips, replica_chips=4, replica_requests_per_s=5)
+        question = {"requests_per_s": 10, "input_tokens": 900, "output_tokens": 100}
+        return where_to_run(load_model("gpt2"), [fleet], options=options, **question | changes)
+
+    return ask
+
+
+def screen(hosting):
+    with (terminal := console()).capture() as capture:
+        terminal.print(hosting_block(hosting))
+    return " ".join(capture.get().split())
+
+
+def test_a_month_by_hand(ask):
+    found = ask(busy_hours="6h", api_input_price=1, api_output_price="$3")
+    hours = 730 / 4
+    costs = {"api": 10 * 3600 * hours * 1200e-6, "on-demand": 8 * 4 * hours}
+    costs |= {"1-year": 8 * 2.5 * 730, "owned": 8 * 2 * 730}
+    assert {venue.name: venue.usd_per_month for venue in found.venues} == pytest.approx(costs)
+    assert (found.cheapest, found.too_close_to) == ("on-demand", ())
+    assert found.venue("1-year").break_even_hours_per_day == pytest.approx(15)
+    assert found.venue("owned").break_even_hours_per_day == pytest.approx(12)
+    assert found.venue("on-demand").break_even_tokens_per_month == pytest.approx(
+        16 * hours / 1.2e-6
+    )
+    assert found.venue("owned").beats_api is False
+    assert "$11.7k never 12.0 h" in screen(found)
+    assert json.loads(json.dumps(found.to_dict()))["venues"][1]["provider"] == "ours"
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.6, 0.77, 0.96])
+def test_break_evens_match_a_scan_over_volumes(share):
+    loads = np.arange(1, 40_000) / 1000
+    wins = np.ceil(loads) * share <= loads + 1e-9
+    scanned = loads[wins.argmax()], loads[np.flatnonzero(~wins)[-1] + 1]
+    assert break_even_loads(share, 1) == pytest.approx(scanned, abs=2e-3)
+    assert break_even_loads(1 + share, 1) is None
+
+
+def test_privacy_rules_out_the_api_and_has_a_price(ask):
+    found = ask(busy_hours=6, private=True, api_input_price=0.1, api_output_price=0.1)
+    assert (found.cheapest, found.venue("api").ruled_out) == ("on-demand", True)
+    assert found.privacy_usd_per_month == pytest.approx(5840 - 657)
+    assert found.on_premises_usd_per_month == pytest.approx(11_680 - 657)
+    assert "That costs $5.18k a month" in screen(found)
+
+
+def test_overlapping_ranges_are_too_close_to_call(ask):
+    assert verdict_line(ask()).endswith("No price is known for the API.")
+    unsure = ask(api_input_price=0.5, api_output_price=0.5, chips_range=(8, 12))
+    assert (unsure.cheapest, unsure.too_close_to) == ("owned", ("api",))  # 1-year grows as well
+    assert verdict_line(unsure).startswith("Too close to call")
+
+
+def test_ends_that_round_alike_are_no_range():
+    assert usd_span((7300, 7301)) == ""
+
+
+def test_a_missing_price_is_never_zero(ask):
+    found = ask(prices=None, private=True)
+    assert all(venue.usd_per_month is None and venue.missing for venue in found.venues)
+    assert (found.cheapest, found.privacy_usd_per_month) == (None, None)
+    assert "No verdict" in screen(found)
+    assert "$0" not in screen(found)
+
+
+def test_packaged_prices_say_whose_they_are_and_idle_chips_draw_less():
+    (costing,) = costing_for([load_chip("h100")], {}, always_on=True)
+    fleet = Fleet(costing=costing, chips=Figure(8, 8, 8), replica_chips=4, replica_requests_per_s=5)
+    question = {"requests_per_s": 10, "input_tokens": 900, "output_tokens": 100}
+    day, shift = (
+        where_to_run(load_model("llama-3-70b"), [fleet], **question, busy_hours=hours)
+        for hours in (24, 8)
+    )
+    assert all(venue.provider and venue.usd_per_month for venue in day.venues)
+    owned = day.venue("owned").usd_per_month
+    assert owned == pytest.approx(8 * 730 * costing.ownership.quote().usd_per_chip_hour)
+    assert 0.9 * owned < shift.venue("owned").usd_per_month < owned
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"busy_hours": 25}, "--busy-hours"),
+        ({"busy_hours": "nan"}, "--busy-hours"),
+        ({"api_input_price": 1}, "needs two prices"),
+        ({"api_input_price": 1, "api_output_price": 0}, "--api-output-price"),
+    ],
+)
+def test_bad_input_names_its_cause(ask, changes, cause):
+    with pytest.raises(InputError, match=cause):
+        ask(**changes)
