@@ -112,10 +112,10 @@ def test_an_output_says_when_it_replaces_a_file(cli):
 def test_a_table_waits_for_no_plotly_and_a_runs_table_for_no_engine(tmp_path):
     (tmp_path / "metrics.jsonl").write_text('{"step": 1, "loss": 2.0}\n')
     script = (
-        "import sys; from podwright.cli.main import app; from podwright.api import run_history\n"
+        "import sys; from podwright.cli.main import app; import podwright\n"
         "from podwright.report.pages.write import write_csv\n"
         f"app('plan {JOB} --csv a.csv'.split(), standalone_mode=False)\n"
-        "write_csv(run_history.run_history('.'), 'b.csv')\n"
+        "write_csv(podwright.run_history('.'), 'b.csv')\n"
         "assert not {'plotly', 'jinja2', 'torch', 'tokenizers', 'filelock'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)
