@@ -69,3 +69,17 @@ def test_nothing_found_is_not_bad_input():
     with pytest.raises(podwright.NoPlanError) as failure:
         podwright.plan("llama-3-8b", "1xt4", **JOB)
     assert not isinstance(failure.value, podwright.InputError)
+
+
+def test_an_answer_can_stand_in_for_its_saved_plan(tmp_path):
+    found = podwright.plan("llama-3-8b", "16xh100", seq_len="4k", batch=64, tokens="1B")
+    found.best.save(tmp_path / "plan.json")
+    from_file = podwright.estimate(plan=tmp_path / "plan.json", precision="fp8")
+    assert podwright.estimate(plan=found, precision="fp8") == from_file
+    assert podwright.estimate(plan=found.best, precision="fp8") == from_file
+
+    traffic = {"input_tokens": 500, "output_tokens": 50}
+    fleet = podwright.plan_serving("llama-3-8b", "1xh100", rate=2, **traffic)
+    fleet.save(tmp_path / "fleet.json")
+    busier = podwright.plan_serving(plan=tmp_path / "fleet.json", rate=4)
+    assert podwright.plan_serving(plan=fleet, rate=4).to_dict() == busier.to_dict()

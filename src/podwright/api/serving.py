@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Unpack
 
 from podwright.base.errors import NoPlanError
@@ -19,6 +20,7 @@ from podwright.serving.answer.replica_fit import ReplicaFit, replica_fit
 from podwright.serving.answer.result import ServingPlan
 from podwright.serving.answer.unmet import Unmet, unmet_on
 from podwright.serving.lengths import lengths_of
+from podwright.serving.plan_file import read_serving_plan
 from podwright.serving.question.demand import Demand, lengths_from, within, within_context
 from podwright.serving.question.options import ServingOptions, given, headroom_from
 from podwright.serving.question.question import OF_HOSTING, Question, question_from
@@ -39,16 +41,20 @@ def plan_serving(
     model: Source | None = None,
     on: Source | Sequence[Source] | None = None,
     *,
-    plan: Source | None = None,
+    plan: Source | ServingPlan | None = None,
     profile: Source | None = None,
     **options: Unpack[ServingOptions],
 ) -> ServingPlan:
     """Without traffic: does it fit. With it: how given chips fare, or a bare chip's cheapest fleet.
 
-    `plan` names a saved plan, which supplies whatever is not given. Raises `NoPlanError` if no
-    fleet meets the targets. Not fitting, overload and a miss on given chips are answers.
+    `plan` is an earlier answer or the path of a saved one, and supplies whatever is not given.
+    Raises `NoPlanError` if no fleet meets the targets. Not fitting, overload and a miss on given
+    chips are answers.
     """
-    question = question_from(model, on, plan, profile, given(options))
+    saved = None
+    if plan is not None:
+        saved = plan._as_saved() if isinstance(plan, ServingPlan) else read_serving_plan(Path(plan))
+    question = question_from(model, on, saved, profile, given(options))
     setup, demand = question.setup, question.demand
     if demand is None:
         return _fit_plan(question, _lone_request(question))

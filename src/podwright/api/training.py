@@ -56,18 +56,19 @@ def estimate(
     model: Source | None = None,
     on: Source | None = None,
     *,
-    plan: Source | None = None,
+    plan: Source | Estimate | Search | None = None,
     profile: Source | None = None,
     **options: Unpack[Options],
 ) -> Estimate:
     """Price one layout, whether it fits or not.
 
     An omitted degree is 1, and any other omitted layout option takes the fastest value that fits.
-    `plan` names a saved plan, which supplies whatever is not given.
+    `plan` is an earlier answer or the path of a saved one, and supplies whatever is not given.
     """
     options, site = given(options), load_profile(profile).calibration
     if plan is not None:
-        saved = read_plan(Path(plan))
+        earlier = plan.best if isinstance(plan, Search) else plan
+        saved = earlier._as_saved() if isinstance(earlier, Estimate) else read_plan(Path(earlier))
         if on is None and options.keys() & {"network", "chips_per_node"}:
             raise InputError("--network and --chips-per-node adjust --on. Give that as well.")
         spec = saved.model if model is None else load_model(model)

@@ -25,7 +25,7 @@ from podwright.training.job import Job
 from podwright.training.layout import Layout, Layouts
 from podwright.training.measured.nearby import MeasuredRun, is_measured, nearest_runs
 from podwright.training.notes import notes_on
-from podwright.training.plan_file import write_plan
+from podwright.training.plan_file import SavedPlan, plan_of, write_plan
 from podwright.training.trust import Fit, fit_of, trust_in
 
 NEAREST_RUNS = 3
@@ -116,14 +116,11 @@ class Estimate:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a self-contained plan, which `estimate(plan=path)` reads back."""
-        write_plan(
-            Path(path),
-            self._job,
-            self.layout,
-            self.axis_order,
-            self.tokens,
-            self._calibration,
-            self.to_dict(),
+        write_plan(Path(path), self._as_saved())
+
+    def _as_saved(self) -> SavedPlan:
+        return plan_of(
+            self._job, self.layout, self.axis_order, self.tokens, self._calibration, self.to_dict()
         )
 
 

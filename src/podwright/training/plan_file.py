@@ -126,16 +126,15 @@ def _reopened(layout: Layout, changed: Pins, *, new_cluster: bool) -> list[str]:
     return [flag for flag in reopened if reopened[flag]]
 
 
-def write_plan(
-    path: Path,
+def plan_of(
     job: Job,
     layout: Layout,
     axis_order: str | None,
     tokens: int | None,
     profile: Calibration | None,
     estimate: dict[str, Any],
-) -> None:
-    plan = SavedPlan(
+) -> SavedPlan:
+    return SavedPlan(
         estimate=estimate,
         seq_len=job.seq_len,
         batch=job.batch,
@@ -156,6 +155,9 @@ def write_plan(
         cluster=job.cluster,
         model=job.model,
     )
+
+
+def write_plan(path: Path, plan: SavedPlan) -> None:
     write_whole(path, json.dumps(versioned("plan", PLAN_VERSION, to_data(plan)), indent=1) + "\n")
 
 

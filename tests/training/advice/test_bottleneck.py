@@ -5,6 +5,8 @@ import re
 import pytest
 
 import podwright
+from podwright.training.advice.bottleneck import _named
+from tests.training.helpers import job_of
 
 
 def follow(advice, job):
@@ -57,3 +59,17 @@ def test_a_layout_that_does_not_fit_is_told_the_cheapest_flag_that_would():
     assert not before.fits
     assert "--recompute selective" in before.bottleneck
     assert podwright.estimate("llama-3-405b", "8192xh100", **follow(before.bottleneck, job)).fits
+
+
+def test_one_chip_is_not_limited_by_data_parallel_traffic():
+    job = {"seq_len": 256, "batch": 16, "micro_batch": 1, "lora": 8, "zero": 3}
+    found = podwright.estimate("llama-3-70b", "1xa100-80gb", **job, offload="parameters")
+    assert max(found.time_s, key=found.time_s.get) == "data_parallel"
+    assert found.bottleneck.startswith("Moving weights and gradients to and from the host")
+
+
+@pytest.mark.parametrize(("chips", "helps"), [(16, False), (144, True)])
+def test_a_larger_fast_domain_is_no_cure_inside_one(chips, helps):
+    job = job_of("qwen3-30b-a3b", f"{chips}xgb200", seq_len=1024, batch=chips)
+    layout = podwright.estimate("qwen3-30b-a3b", f"{chips}xgb200", seq_len=1024, batch=chips).layout
+    assert ("fast domain" in _named("expert_parallel", job, layout)[1]) == helps

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from podwright.base.errors import InputError
 from podwright.base.files import Source
@@ -13,7 +12,7 @@ from podwright.economics.options import CostOptions
 from podwright.hardware.accelerator import MAX_CHIPS
 from podwright.model.load import load_model
 from podwright.profile.profile import load_profile, profile_with
-from podwright.serving.plan_file import SavedServingPlan, read_serving_plan
+from podwright.serving.plan_file import SavedServingPlan
 from podwright.serving.question.demand import Demand, demand_from
 from podwright.serving.question.family import check_options, useless_options
 from podwright.serving.question.options import (
@@ -56,12 +55,11 @@ class Question:
 def question_from(
     model: Source | None,
     on: Source | Sequence[Source] | None,
-    plan: Source | None,
+    saved: SavedServingPlan | None,
     profile: Source | None,
     typed: ServingOptions,
 ) -> Question:
     places = [on] if isinstance(on, str | os.PathLike) else list(on or ())
-    saved = None if plan is None else read_serving_plan(Path(plan))
     constants = profile_with(saved.profile) if saved and profile is None else load_profile(profile)
     if saved:
         replica = saved.pool.replica

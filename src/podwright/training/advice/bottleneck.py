@@ -71,9 +71,7 @@ def bottleneck(job: Job, layout: Layout, parts: Breakdown, profile: Profile) -> 
     share = parts.time_s[loss] / parts.step_s
     if share < _NOTABLE_LOSS:
         loss, share = "", (parts.time_s["matmuls"] + parts.time_s["attention"]) / parts.step_s
-    cause = f"{_CAUSES[loss]} takes" if loss else "Compute is the limit: matmuls and attention take"
-    if loss == "optimizer" and job.steps_on_host:
-        cause = "The optimizer's step on the host's CPUs takes"
+    cause, otherwise = _named(loss, job, layout)
     tokens_per_s = job.tokens / parts.step_s
     gains = {
         cure.words: _tokens_per_s(cure, profile) / tokens_per_s - 1
@@ -81,10 +79,25 @@ def bottleneck(job: Job, layout: Layout, parts: Breakdown, profile: Profile) -> 
         if set(job_faults(cure.job)) <= set(job_faults(job))
     }
     best = max(gains, key=lambda words: gains[words], default=None)
-    cure = f"{_OTHERWISE.get(loss, 'faster chips')} would help"
+    cure = f"{otherwise} would help"
     if best and gains[best] >= NOTABLE_GAIN:
         cure = f"{best} would train {gains[best]:.0%} faster"
     return Bottleneck(f"{cause} {share:.0%} of the step", cure)
+
+
+def _named(loss: str, job: Job, layout: Layout) -> tuple[str, str]:
+    """The cause with its verb, and what helps where no priced option does."""
+    if not loss:
+        return "Compute is the limit: matmuls and attention take", "faster chips"
+    if loss == "optimizer" and job.steps_on_host:
+        return "The optimizer's step on the host's CPUs takes", _OTHERWISE[loss]
+    if loss == "data_parallel" and layout.dp * layout.cp == 1:  # which has no one to send to
+        if job.offload:
+            return "Moving weights and gradients to and from the host takes", _OTHERWISE["offload"]
+        return "Packing state for ZeRO, with no rank to share it, takes", "--zero 0"
+    if loss == "expert_parallel" and job.cluster.chips <= job.cluster.fast_domain:
+        return f"{_CAUSES[loss]} takes", _OTHERWISE["tensor_parallel"]
+    return f"{_CAUSES[loss]} takes", _OTHERWISE[loss]
 
 
 def largest_memory_part(parts: Breakdown) -> str:
