@@ -8,11 +8,12 @@ from podwright.base.errors import InputError
 from podwright.base.files import Source
 from podwright.base.units import parse_share, parse_size
 from podwright.engine.measure.local import setting_for, setting_on
-from podwright.frameworks.stack_choice import job_to_plan, on_able_stack, paged_out
+from podwright.frameworks.stack_choice import can_page_out, job_to_plan, on_able_stack
 from podwright.hardware.cluster import Cluster
 from podwright.model.load import load_model
 from podwright.profile.profile import Calibration, Profile, load_profile, profile_with
 from podwright.training.estimate import Estimate, estimates
+from podwright.training.job import Job
 from podwright.training.measured.machine import machine_profile
 from podwright.training.options import (
     Options,
@@ -87,11 +88,14 @@ def estimate(
         spec = load_model(model)
         cluster, constants = setting_for(on, options, site)
     job, notes = on_able_stack(spec, cluster, options, constants, for_options=False)
-    for each in (job, *paged_out(job)):
-        pricer, row = complete(each, pins_from(options), constants)
-        (found,) = estimates(pricer, row, tokens_from(options), constants)
-        if found.fits:
-            break
+
+    def priced(job: Job) -> Estimate:
+        pricer, row = complete(job, pins_from(options), constants)
+        return estimates(pricer, row, tokens_from(options), constants)[0]
+
+    found = priced(job)
+    if not found.fits and can_page_out(job):
+        found = priced(replace(job, pages_out=True))
     return replace(found, notes=(*notes, *found.notes))
 
 

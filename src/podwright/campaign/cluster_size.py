@@ -175,8 +175,10 @@ def _impossible(
         f"the nearest found that can be met is {cure}."
     )
     if "budget" in binding and bill.bound_usd:
-        paid = "the purchase" if bill.terms == "owned" else f"the whole {bill.terms} commitment"
-        message += f" The budget must cover {paid}; --terms on-demand pays only for the hours."
+        message += (
+            f" The budget must cover the {bill.bound_name}; --terms on-demand pays only for the "
+            "hours."
+        )
     median = replace(limits, percentile=50)
     if (at_median := choose(points, median)).excess(median) <= 1:
         message += f" With --percentile 50, {at_median.chips}x{on} will do."

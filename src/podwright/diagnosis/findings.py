@@ -92,8 +92,8 @@ def findings(
         )
     assumed = ["a micro-batch of 1"] * (settings["micro_batch"].origin == "assumed")
     assumed += [f"examples of {estimate.seq_len:,} tokens"] * setup.longest_only
-    fit = _fit(estimate, ran="measured" in settings)
-    yield Finding("memory", f"With {' and '.join(assumed)}, i{fit[1:]}" if assumed else fit)
+    subject = f"With {' and '.join(assumed)}, it" if assumed else "It"
+    yield Finding("memory", f"{subject} {_fit(estimate, ran='measured' in settings)}")
     if "measured" in settings:
         yield Finding(
             "measured", _timing(settings["measured"].value, estimate, pricer, row, profile)
@@ -119,6 +119,7 @@ def _in_fp32(setup: Setup, settings: Settings) -> str:
 
 
 def _fit(estimate: Estimate, ran: bool) -> str:
+    """The sentence, without its subject."""
     overflow, layout = overflow_of(estimate), estimate.layout
     need = f"{estimate.peak_memory_gib:,.1f} of {estimate.capacity_gib:,.1f} GiB"
     where = "on every rank" if estimate.chips > 1 else "on its one chip"
@@ -128,17 +129,17 @@ def _fit(estimate: Estimate, ran: bool) -> str:
         where = f"on pipeline rank {stage} (global {ranks})"
     if estimate.host_is_over:
         return (
-            f"It does not fit its hosts: it needs {estimate.host_memory_gib:,.0f} of each node's "
+            f"does not fit its hosts: it needs {estimate.host_memory_gib:,.0f} of each node's "
             f"{estimate.host_capacity_gib:,.0f} GiB, less a margin. A chip needs {need}."
         )
     if overflow is None:
-        return f"It fits safely: {need} {where}."
+        return f"fits safely: {need} {where}."
     largest = (
         f"{_FILLING[overflow.largest_part]}, {estimate.memory_gib[overflow.largest_part]:,.1f} GiB"
     )
     if overflow.part is None:
         return (
-            f"It is tight and may run out of memory: {need} {where}, and up to "
+            f"is tight and may run out of memory: {need} {where}, and up to "
             f"{estimate.peak_memory_gib_range[1]:,.1f}. The largest part is {largest}."
         )
     if overflow.part == overflow.largest_part:
@@ -146,7 +147,7 @@ def _fit(estimate: Estimate, ran: bool) -> str:
     else:
         cause = f"{_FILLING[overflow.part]}; the largest part is {largest}"
     doubt = " As it did run, see what is assumed or not modelled." * ran
-    return f"It is over: it needs {need} {where}. Memory runs out with {cause}.{doubt}"
+    return f"is over: it needs {need} {where}. Memory runs out with {cause}.{doubt}"
 
 
 def _timing(

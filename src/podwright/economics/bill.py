@@ -55,6 +55,11 @@ class Bill:
     ownership_missing: str | None
     notes: tuple[str, ...]
 
+    @property
+    def bound_name(self) -> str:
+        """What `bound_usd` pays for."""
+        return "purchase" if self.terms == "owned" else f"whole {self.terms} commitment"
+
     def payable_usd(self, longer: float = 1) -> float | None:
         """All that must be paid, if the work takes this many times as long."""
         if not (self.cost_usd and self.quote):

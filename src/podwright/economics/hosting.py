@@ -129,8 +129,8 @@ def hosting_of(
     for chip, fleet in by_chip.items():
         for venue in _chip_venues(fleet, demand, api):
             name = venue.name if fleet is fleets[0] else f"{venue.name} on {chip}"
-            own = replace(venue, terms=venue.name, chip=chip, chips=round(fleet.chips.value))
-            venues[name] = replace(own, name=name)
+            chips = round(fleet.chips.value)
+            venues[name] = replace(venue, name=name, terms=venue.name, chip=chip, chips=chips)
     costs = {
         name: Figure(venue.usd_per_month, *venue.usd_per_month_range)
         for name, venue in venues.items()

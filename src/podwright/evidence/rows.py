@@ -22,7 +22,7 @@ _OTHER_TOOLS = {
     for column, names in {
         "tp": "model_parallel model_parallel_size mp",
         "recompute": "gradient_checkpointing activation_checkpointing checkpointing remat ac",
-        "micro_batch": "per_device_train_batch_size per_device_batch_size local_batch_size mbs",
+        "micro_batch": "per_device_train_batch_size per_device_batch_size local_batch_size",
         "zero": "fsdp sharding sharding_strategy stage",
         "precision": "dtype torch_dtype mixed_precision",
         "attention": "flash_attention flash_attn attn_implementation",

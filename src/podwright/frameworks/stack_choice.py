@@ -28,15 +28,14 @@ def job_to_plan(
     model: ModelSpec, cluster: Cluster, options: Options, profile: Profile
 ) -> tuple[Job, list[str]]:
     job, notes = on_able_stack(model, cluster, options, profile, for_options=True)
-    for paged in paged_out(job):
-        return job if _has_a_fit(job, options, profile) else paged, notes
+    if can_page_out(job) and not _has_a_fit(job, options, profile):
+        job = replace(job, pages_out=True)
     return job, notes
 
 
-def paged_out(job: Job) -> list[Job]:
+def can_page_out(job: Job) -> bool:
     """A paged optimizer leaves the chip only when that is full."""
-    pages = job.optimizer.startswith("paged") and job.cluster.chip.host_gb_per_s
-    return [replace(job, pages_out=True)] if pages else []
+    return job.optimizer.startswith("paged") and bool(job.cluster.chip.host_gb_per_s)
 
 
 def on_able_stack(

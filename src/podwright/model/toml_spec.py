@@ -45,6 +45,11 @@ def preset_names() -> list[str]:
     return list(_presets())
 
 
+def preset_sources() -> dict[str, str]:
+    """Where each preset was read from: a hub id, or a paper."""
+    return {name: table.get("source", "") for name, table in _presets().items()}
+
+
 def read_preset(name: str) -> ModelSpec:
     table = _presets()[name]
     whole = _inherit(table)

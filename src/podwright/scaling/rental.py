@@ -98,7 +98,7 @@ def _count(counts: list[int], chip_hours: float, days: float | None) -> tuple[in
 def _count_paid_whole(counts: list[int], one: Bill, usd: float, days: float) -> tuple[int, str]:
     """`one` is the bill of a single chip, which is bought or signed for."""
     each_usd = one.payable_usd() or 0
-    paid = "purchase" if one.terms == "owned" else f"whole {one.terms} commitment"
+    paid = one.bound_name
     if not (within := [count for count in counts if count * each_usd <= usd]):
         raise InputError(
             f"${usd:,.0f} does not cover the {paid} of {plural(counts[0], 'chip')}. Give --usd "

@@ -79,6 +79,9 @@ class Job(Record):
     def export_faults(self) -> list[str]:
         return self.export.faults(self) if self.export else []
 
+    def export_rules(self, rows: "Layouts") -> Iterable["Rule"]:
+        return self.export.rules(self, rows) if self.export else ()
+
     @property
     def tokens(self) -> int:
         """In one step."""

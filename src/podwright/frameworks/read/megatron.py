@@ -6,7 +6,7 @@ transformer_config.py at commit d98e8a64, and Megatron-DeepSpeed's arguments.py 
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -122,11 +122,11 @@ def _precision(values: Values, hidden: tuple[str, ...] = ()) -> str:
 
 def _optimizer(values: Values) -> str:
     name = values.pick(_OPTIMIZERS, "optimizer", default="adam")
-    return "adamw-bf16" if name == "adamw" and _has_narrow_moments(values) else name
+    return "adamw-bf16" if name == "adamw" and _are_16_bit(map(values.text, _MOMENTS)) else name
 
 
-def _has_narrow_moments(values: Values) -> bool:
-    return all(re.search("bf16|float16|fp16", values.text(key)) for key in _MOMENTS)
+def _are_16_bit(dtypes: Iterable[str]) -> bool:
+    return all(re.search("bf16|float16|fp16", dtype) for dtype in dtypes)
 
 
 def _pp(values: Values) -> int:
@@ -285,7 +285,7 @@ def _partly_modelled(values: Values) -> Iterator[Doubt]:
         text = f"{values.spelt('recompute_num_layers')} by block: only full recomputation is priced"
         yield Doubt(text, "more", settled_by="recompute")
     narrow = [key for key in _MOMENTS if values.peek(key).removeprefix("torch.") not in _FP32]
-    if narrow and not all("16" in values.peek(key) for key in _MOMENTS):
+    if narrow and not _are_16_bit(map(values.peek, _MOMENTS)):
         text = f"{', '.join(map(values.spelt, narrow))}: the moments are priced in fp32"
         yield Doubt(text, saves={"optimizer": 0.5})
     offloaded, layers = map(values.peek, ("cpu_offloading_num_layers", "num_layers"))

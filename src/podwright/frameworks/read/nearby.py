@@ -5,12 +5,11 @@ import re
 from pathlib import Path
 
 from podwright.base.errors import InputError, quoted
-from podwright.base.files import packaged_toml
 from podwright.base.paths import existing_path
 from podwright.frameworks.read.values import NotKnownError
 from podwright.model.load import is_hub_id, load_model
 from podwright.model.spec import ModelSpec
-from podwright.model.toml_spec import preset_names
+from podwright.model.toml_spec import preset_names, preset_sources
 
 # Parts of a checkpoint's name that leave its shape as it is.
 _SAME_SHAPE = re.compile(r"^meta-|-(instruct|chat|base|it|pt|hf|v0\.1)\b|(?<=llama-3)\.[13]\b")
@@ -33,8 +32,7 @@ def preset_for(name: str) -> str | None:
     plain = _SAME_SHAPE.sub("", name.rstrip("/").rpartition("/")[2].lower())
     if plain in preset_names():
         return plain
-    presets = packaged_toml("podwright.model", "presets.toml").items()
-    return next((preset for preset, table in presets if table.get("source") == name), None)
+    return next((preset for preset, source in preset_sources().items() if source == name), None)
 
 
 def named_model(config: Path, name: str) -> ModelSpec:

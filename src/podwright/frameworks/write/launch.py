@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from podwright.base.files import packaged_toml
 from podwright.model.spec import ModelSpec
 from podwright.training.job import Job
 from podwright.training.layout import Layout, Layouts, encode
@@ -100,9 +99,9 @@ def options(settings: Mapping[str, object]) -> list[str]:
 
 def hub_id(model: ModelSpec) -> str | None:
     """Where the model's weights are, if it was named by a hub id or is a preset read from one."""
-    from podwright.model.toml_spec import preset_names, read_preset
+    from podwright.model.toml_spec import preset_names, preset_sources, read_preset
 
     name = model.name
     if name in preset_names() and read_preset(name).decoder.blocks == model.decoder.blocks:
-        name = packaged_toml("podwright.model", "presets.toml")[name].get("source", "")
+        name = preset_sources()[name]
     return name if _HUB_ID.fullmatch(name) else None

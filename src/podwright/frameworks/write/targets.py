@@ -87,8 +87,8 @@ def on_target(job: Job, target: Target) -> Job:
 
 def lasting_faults(job: Job, target: Target) -> list[str]:
     """What no other layout would cure."""
-    if job.cluster.chip.kind not in target.chips:
-        return [f"a run on {job.cluster.chip.key}"]
+    if faults := _chip_faults(job, target):
+        return faults
     job = on_target(job, target)
     return [*target.writer.job_faults(job), *launch_rules.job_faults(job)]
 
@@ -115,9 +115,12 @@ def bound_to_export(job: Job) -> Job:
 def _export_faults(job: Job) -> list[str]:
     if not (target := target_of(job.stack)):
         return []
-    if job.cluster.chip.kind not in target.chips:
-        return [f"a run on {job.cluster.chip.key}"]
-    return list(target.writer.job_faults(job))
+    return _chip_faults(job, target) or list(target.writer.job_faults(job))
+
+
+def _chip_faults(job: Job, target: Target) -> list[str]:
+    chip = job.cluster.chip
+    return [] if chip.kind in target.chips else [f"a run on {chip.key}"]
 
 
 def _export_rules(job: Job, rows: Layouts) -> Iterable[Rule]:

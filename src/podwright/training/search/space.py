@@ -95,12 +95,12 @@ def launch_faults(job: Job, row: Layouts) -> list[str]:
 
 def _launch_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
     yield from (rule for flag in FLAG_ORDER for rule in launchability(flag, job, rows))
-    yield from job.export.rules(job, rows) if job.export else ()
+    yield from job.export_rules(rows)
 
 
 def _exportable(job: Job, rows: Layouts, cure: str) -> Layouts:
     keep = np.ones(len(rows), bool)
-    for holds, fault in job.export.rules(job, rows) if job.export else ():
+    for holds, fault in job.export_rules(rows):
         if not (keep & holds).any():
             broken = fault(rows.row(int(keep.argmax())))
             raise NoLayoutError(f"The export of {job.stack} cannot express {broken}. {cure}")
