@@ -27,6 +27,8 @@ def diagnosed(tmp_path, text, on="1xh100", **options):
         (f"{LORA}lora_modules_to_save: [embed_tokens, lm_head]", "beside the adapters", "least"),
         (f"{FACTORY}additional_target: lm_head", "beside the adapters", "least"),
         (f"{FACTORY}resize_vocab: true", "resize_vocab", "least"),
+        (f"{FACTORY}image_max_pixels: 262144", "--images", "least"),
+        (f"{LORA}processor_type: AutoProcessor", "--images", "least"),
         (f"{FACTORY}use_unsloth: true", "Unsloth", "most"),
         (f"{FACTORY}use_galore: true", "use_galore", "most"),
         (f"{FACTORY}do_predict: true", "trains nothing", None),
@@ -74,6 +76,8 @@ def test_a_flag_settles_a_doubt(tmp_path):
     text = f"{LORA}fsdp: [hybrid_shard]"
     assert diagnosed(tmp_path, text, on="16xh100").fit is None
     assert diagnosed(tmp_path, text, on="16xh100", fsdp_group=8).fit == "safe"
+    seeing = f"{LORA}processor_type: AutoProcessor"
+    assert diagnosed(tmp_path, seeing, on="1xh200", model="gemma-3-27b", images=1).fit == "safe"
 
 
 @pytest.mark.parametrize("unknown", ["linear_attn.in_proj_ba", "mlp.gate", "shared_expert.up_proj"])
@@ -141,3 +145,4 @@ def test_each_trainer_has_its_own_defaults():
     assert (trl.loss, plain.loss) == ("chunked", "full")
     tuned = podwright.estimate("llama-3-8b", "2xh100", seq_len=1024, batch=2, stack="torchtune")
     assert tuned.optimizer == "adamw-bf16"
+    assert podwright.estimate("qwen3-8b", "1xh100", **job, stack="automodel").optimizer == "adamw"
