@@ -12,6 +12,7 @@ from podwright.report.rl.timeline import spans_of
 from podwright.rl.job import RlLayout, RolloutLayout
 from podwright.rl.passes import trainer_job
 from podwright.rl.plan_file import read_rl_plan
+from podwright.rl.planning import best_step
 from podwright.rl.pricing import pools_of, price
 from podwright.rl.rollout import Rollouts
 from podwright.rl.search import COLOCATED_SHARES, OWN_SHARE, Search
@@ -68,6 +69,9 @@ def test_the_search_finds_what_brute_force_does(model, on, options):
     ]
     assert 0 < len(fitting) < len(priced)
     assert min(fitting) <= found.best.step_time_s <= 1.02 * min(fitting)
+    quick = best_step(question)
+    assert quick.layout == found.best.priced.layout
+    assert quick.step_time_s_range == pytest.approx(found.best.step_time_s_range)
 
 
 def test_the_printed_layout_gives_the_plan_again():

@@ -2,25 +2,41 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from podwright.base.errors import InputError, NoPlanError
 from podwright.base.options import flag
+from podwright.base.ranges import Range, combined
 from podwright.base.units import GIB
 from podwright.hardware.build import resized
-from podwright.rl.job import RlJob, adapters_of
+from podwright.rl.job import RlJob, RlLayout, adapters_of
 from podwright.rl.measured.doubts import ranges_for
 from podwright.rl.pricing import Priced, price
 from podwright.rl.question import Question
 from podwright.rl.result import RlChange, RlPlans, plan_of
-from podwright.rl.search import Candidate, Pins, Search
+from podwright.rl.search import Pins, Search
 
 PLANS_SHOWN = 3
 LEAST_GAIN = 1.03
 TIGHT = 0.9  # of a chip's memory, in training. Memory's usual error is a tenth
 _USUAL_RANK = 32
+
+
+class BestStep(NamedTuple):
+    step_time_s: float
+    step_time_s_range: Range
+    layout: RlLayout
+
+
+def best_step(question: Question) -> BestStep | None:
+    """That of `rl_plans`' first plan, for less work. None if no layout starts and fits."""
+    job, profile = question.job, question.profile
+    if not (found := Search(job, question.pins, profile, question.margin).fastest()):
+        return None
+    factors = ranges_for(job, profile)[0]["step"]
+    return BestStep(found.step_s, combined(found.step_s, factors), found.layout)
 
 
 def rl_plans(question: Question) -> RlPlans:
@@ -140,12 +156,7 @@ def _remedies(question: Question) -> Iterator[dict[str, Any]]:
     pins = pins if pins.placement else replace(pins, placement="colocated")
 
     def fits(other: RlJob, own: Pins = pins) -> bool:
-        try:
-            search = Search(other, own, question.profile, question.margin)
-            best: Candidate = search.best_of_each_split(other.staleness)[0]
-        except InputError:
-            return False
-        return not best.excess_bytes
+        return Search(other, own, question.profile, question.margin).fastest() is not None
 
     for times in (2, 4, 8, 16, 32):
         chips = job.cluster.chips * times

@@ -6,6 +6,7 @@ half is priced once for each split, and the trainer's layouts meet the engine's 
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
@@ -88,6 +89,17 @@ class Search:
             raise problems[0]
         return sorted(found, key=lambda each: (each.excess_bytes, each.step_s))
 
+    def fastest(self) -> Candidate | None:
+        """Of those that fit. A split whose trainer alone is too slow needs no simulation."""
+        best = None
+        for rollout_chips in self.splits():
+            with suppress(InputError):
+                within_s = best.step_s if best else math.inf
+                if self._training_s(rollout_chips) < within_s:
+                    found = self._best(rollout_chips, self.job.staleness, must_launch=True)
+                    best = found if not found.excess_bytes and found.step_s < within_s else best
+        return best
+
     def splits(self) -> list[int | None]:
         """The chips that only generate. Pools take whole nodes."""
         cluster, pins = self.job.cluster, self.pins
@@ -167,6 +179,14 @@ class Search:
                 "and divides the mini-batch. Change --minibatch, or the layout."
             )
         return found
+
+    def _training_s(self, rollout_chips: int | None) -> float:
+        """The least of any layout, whether or not it fits."""
+        job, where = self.job, {"idle_offload": False, "is_colocated": rollout_chips is None}
+        trainers = self._trainers(pools_of(job, rollout_chips)[1], True)
+        works = (work_of(job, each.passes, 0, **where) for each in trainers)
+        constants = constants_for(job, self.profile)
+        return min(float(np.min(phases_of(work, constants).training_s)) for work in works)
 
     def _best(self, rollout_chips: int | None, staleness: int, must_launch: bool) -> Candidate:
         is_colocated = rollout_chips is None
