@@ -47,7 +47,7 @@ _takes_runs = public(
         "precision": "Of training's matmuls, or of a server's weights, like fp8 or q4_k_m.",
     },
 )
-_BASE_PROFILE = "The machine of the runs on local, or a profile to add serving or RL runs to."
+_BASE_PROFILE = "A profile to add these runs to. It also gives the machine of runs on local."
 
 
 @_takes_runs
@@ -120,8 +120,8 @@ def calibrate(
 ) -> "Calibrated":
     """Fit the constants to at least three of a site's own runs.
 
-    Runs on `local` start from this machine's measurement, or from the one in `profile`. Runs of
-    serving or of reinforcement learning are added to `profile`.
+    Runs on `local` start from this machine's measurement, or from the one in `profile`. The runs
+    replace those of their own workload in `profile`, and its other parts are kept.
     """
     from podwright.engine.measure.local import local_lookup
     from podwright.frameworks.serving.runs import measured_runs

@@ -1,9 +1,16 @@
 import json
+from dataclasses import replace
 
 import pytest
 from typer.testing import CliRunner
 
 import podwright
+from podwright.profile.profile import (
+    RlCalibration,
+    ServingCalibration,
+    load_profile,
+    write_calibration,
+)
 from tests.cli.running import app
 from tests.evidence.tables import write_table
 
@@ -89,6 +96,21 @@ def test_a_saved_plan_carries_its_profile(profile, tmp_path):
     # Sums over one row and over many differ in their last bit.
     assert again.step_time_s == pytest.approx(best.step_time_s, rel=1e-12)
     assert again.calibrated_on_runs == 3
+
+
+def test_new_runs_replace_those_of_training_and_keep_the_rest(profile, write_runs):
+    others = {
+        "serving": ServingCalibration(runs=4, scopes=("vllm",), constants={}, ranges={}),
+        "rl": RlCalibration(runs=3, scopes=("verl",), constants={}, step_time_range=(0.9, 1.2)),
+    }
+    write_calibration(profile, replace(load_profile(profile).calibration, **others))
+    result = podwright.calibrate(write_runs(site_runs(1)[:4]), profile=profile)
+    result.save(profile)
+    saved = load_profile(profile).calibration
+    assert (saved.runs, saved.training) == (4, {})
+    assert {"serving": saved.serving, "rl": saved.rl} == others
+    assert "replace the training runs" in result.notes[0]
+    assert "Calibrate those runs again" in result.notes[1]
 
 
 def test_a_version_1_profile_opens(tmp_path):

@@ -1,6 +1,6 @@
 """Scores of a table of training runs, and a profile fitted to one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -29,6 +29,7 @@ from podwright.model.counts import parameters
 from podwright.profile.constants import Constants
 from podwright.profile.machine import UNMEASURED
 from podwright.profile.profile import (
+    Calibrating,
     Calibration,
     Profile,
     ProfileSource,
@@ -115,12 +116,8 @@ def calibrate_training(
     given = load_profile(profile).calibration
     table, origin = _table(runs, lookup(given))
     base = _with_machine(table, None)
-    machine = base.calibration.machine if base.calibration else None
-    if given and not (given.machine and machine):
-        lacking = f"{origin} has no such run" if given.machine else f"{profile} holds none"
-        raise InputError(
-            f"--profile gives the machine of runs on local, and {lacking}. Leave it out."
-        )
+    kept = given or Calibration()
+    machine = base.calibration.machine if base.calibration else kept.machine
     told = [run for run in table.runs if run.ran is not None]
     check_not_too_many(len(told), origin)
     pool, invalid = pool_runs(told, base)
@@ -145,8 +142,9 @@ def calibrate_training(
         fitted=scores(truth, pool.predict(with_values(base.training, values))),
         changes=changes(base.training, scopes, values),
         skipped=[{"id": row.id, "skipped": row.why} for row in skipped],
-        notes=_notes(table),
-        calibration=Calibration(
+        notes=[*_notes(table), *_replaced(kept, profile)],
+        calibration=replace(
+            kept,
             runs=len(pool.runs),
             scopes=tuple(sorted(scopes)),
             timed_chips=tuple(sorted({_chip(run) for run in pool.runs if run.step_time_s})),
@@ -156,6 +154,17 @@ def calibrate_training(
         ),
     )
     return with_doubts(result)
+
+
+def _replaced(given: Calibration, profile: ProfileSource | None) -> Iterator[str]:
+    origin = "the given profile" if isinstance(profile, Calibrating) else profile
+    if given.runs:
+        yield f"These runs replace the training runs of {origin}."
+    if given.rl:
+        yield (
+            f"The reinforcement learning in {origin} is kept, but was fitted on top of its earlier "
+            "training. Calibrate those runs again."
+        )
 
 
 def _table(runs: Source | RunTable, local: LocalLookup) -> tuple[RunTable, Source]:
