@@ -17,7 +17,7 @@ from podwright.model.operations import (
     carried_bytes,
 )
 from podwright.model.spec import ModelSpec, Part
-from podwright.model.towers import unit_operations, units, whole_passes
+from podwright.model.towers import Unit, unit_operations, unit_runs, whole_passes
 
 
 def parameters(model: ModelSpec) -> int:
@@ -99,8 +99,10 @@ def _cached_bytes(model: ModelSpec, elements: Callable[[AttentionCore], Column])
 
 
 def _computations(model: ModelSpec, seq_len: int = 1) -> Iterator[tuple[int, Computation]]:
-    runs = whole_passes(model, 1, seq_len)
-    for unit, repeats in Counter(units(model)).items():
+    runs, counts = whole_passes(model, 1, seq_len), Counter[Unit]()
+    for unit, repeats in unit_runs(model):
+        counts[unit] += repeats
+    for unit, repeats in counts.items():
         for op in unit_operations(model, unit, runs, Sharding()):
             if not isinstance(op, Collective):
                 yield repeats, op

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from podwright.base.columns import Column
@@ -38,6 +39,11 @@ def units(model: ModelSpec) -> list[Unit]:
             blocks[0] = (Placed(index, tower.embedding), *blocks[0])
         found += blocks
     return [*found, (Placed(len(model.towers) - 1, model.decoder.head),)]
+
+
+def unit_runs(model: ModelSpec) -> list[tuple[Unit, int]]:
+    """Each unit with how often it repeats in a row. Comparing them is quicker than hashing."""
+    return [(unit, len(list(run))) for unit, run in groupby(units(model))]
 
 
 def unit_operations(

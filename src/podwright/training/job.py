@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Annotated, NamedTuple, cast, get_args
 
 import numpy as np
@@ -30,7 +31,7 @@ from podwright.model.inputs import MAX_SEQ_LEN
 from podwright.model.operations import Computation, Contraction, Operation
 from podwright.model.options import BasePrecision
 from podwright.model.spec import AnyAttention, Experts, ModelSpec
-from podwright.model.towers import Unit, lengths, sequence_tokens, stream_elements, units
+from podwright.model.towers import Unit, lengths, sequence_tokens, stream_elements, unit_runs
 from podwright.profile.options import Optimizer, TrainingPrecision
 from podwright.profile.stack import Overlap, Stack
 from podwright.training.data.lengths import Lengths
@@ -118,7 +119,7 @@ class Job(Record):
                 "Set host_gb_per_s in a cluster file."
             )
 
-    @property
+    @cached_property
     def unsupported_in_export(self) -> list[str]:
         return self.export.unsupported(self) if self.export else []
 
@@ -329,13 +330,14 @@ class Job(Record):
     @cached_property
     def layers(self) -> tuple[Unit, ...]:
         """The distinct layers: the embedding first, the head last. Each is priced once."""
-        return tuple(dict.fromkeys(units(self.model)))
+        return tuple(dict.fromkeys(layer for layer, _ in unit_runs(self.model)))
 
     @cached_property
     def layer_order(self) -> tuple[int, ...]:
         """The whole model, as indices into `layers`."""
         index = {layer: position for position, layer in enumerate(self.layers)}
-        return tuple(index[layer] for layer in units(self.model))
+        runs = ([index[layer]] * repeats for layer, repeats in unit_runs(self.model))
+        return tuple(chain.from_iterable(runs))
 
     @cached_property
     def common_length(self) -> int:

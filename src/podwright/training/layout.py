@@ -110,9 +110,14 @@ def distinct(*columns: Ints | Flags) -> tuple[Ints, Ints]:
         radix = int(column.max()) + 1
         if span * radix >= 2**62:
             key, span = np.unique(key, return_inverse=True)[1], len(key)
-        key, span = key * radix + column, span * radix
-    _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
-    return first, inverse
+        if radix > 1:
+            key *= radix
+            key += column
+            span *= radix
+    # Neighbours in a search differ in the last flags, so most repeat the row before them.
+    starts = np.flatnonzero(np.append(True, key[1:] != key[:-1]))
+    _, first, inverse = np.unique(key[starts], return_index=True, return_inverse=True)
+    return starts[first], inverse.repeat(np.append(starts[1:], len(key)) - starts)
 
 
 class Rule(NamedTuple):

@@ -157,6 +157,4 @@ def _unsupported_tuning(job: Job, target: Target) -> list[str]:
 def _export_rules(job: Job, rows: Layouts) -> Iterable[Rule]:
     """A port is not held to them."""
     target = target_of(job)
-    return (
-        target.writer.layout_rules(job, rows) if target and not _unsupported_in_export(job) else ()
-    )
+    return target.writer.layout_rules(job, rows) if target and not job.unsupported_in_export else ()

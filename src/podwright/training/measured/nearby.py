@@ -7,7 +7,7 @@ from functools import cache
 from typing import TypeVar
 
 from podwright.evidence.gaps import Gap, unmeasured_kind
-from podwright.evidence.tables import packaged_rows
+from podwright.evidence.tables import packaged_columns, packaged_rows
 from podwright.hardware.catalog import chip_key
 from podwright.profile.profile import FINETUNING
 from podwright.training.job import Job
@@ -66,21 +66,18 @@ def nearest_runs(job: Job, parameters: int, active: int, count: int) -> list[Mea
 
     def distance(entry: tuple[MeasuredRun, IndexRow]) -> float:
         run, row = entry
-        ratios = (
-            (parameters / row.parameters, 0.7),
-            (active / row.active_parameters, 0.7),
-            (job.cluster.chips / run.chips, 0.4),
-            (job.seq_len / run.seq_len, 0.5),
+        by_size = (
+            0.7 * abs(math.log(parameters / row.parameters))
+            + 0.7 * abs(math.log(active / row.active_parameters))
+            + 0.4 * abs(math.log(job.cluster.chips / run.chips))
+            + 0.5 * abs(math.log(job.seq_len / run.seq_len))
         )
-        differences = (
-            (row.group != group, 4),
-            (row.architecture != chip.architecture, 2),
-            (run.chip != chip.key, 0.5),
-            (run.precision != job.precision, 0.7),
-            (run.stack.partition(":")[0] != job.stack.name, 0.3),
-        )
-        return sum(abs(math.log(ratio)) * weight for ratio, weight in ratios) + sum(
-            weight for differs, weight in differences if differs
+        return by_size + (
+            4 * (row.group != group)
+            + 2 * (row.architecture != chip.architecture)
+            + 0.5 * (run.chip != chip.key)
+            + 0.7 * (run.precision != job.precision)
+            + 0.3 * (run.stack.partition(":")[0] != job.stack.name)
         )
 
     by_source: dict[str, MeasuredRun] = {}
@@ -110,11 +107,11 @@ def is_measured(job: Job, own_chips: Sequence[str]) -> bool:
 
 @cache
 def measured_chips() -> frozenset[str]:
-    return frozenset(run.chip for run, _ in _whole_index())
+    return frozenset(_column("chip"))
 
 
 def measured_schedules(job: Job) -> set[str]:
-    return {row.schedule for _, row in _same_kind(_whole_index(), run_group(job))} - {""}
+    return _seen_on_such_chips("schedule", job) - {""}
 
 
 def gaps(
@@ -146,7 +143,7 @@ def gaps(
         yield Gap(f"with the {layout.schedule} schedule")
     for part in job.offload:
         if not (part == "optimizer" and job.steps_on_host) and all(
-            part not in row.offload for _, row in _same_kind(index, group)
+            part not in offload for offload in _seen_on_such_chips("offload", job)
         ):
             yield Gap(f"with {part} offloaded on such chips")
     if step_s < (shortest_s := min(run.step_time_s for run, _ in index)):
@@ -167,8 +164,17 @@ def _table_of(job: Job) -> Packaged:
     return "finetuning" if job.stack.plain_loop else "training"
 
 
-def _same_kind(index: _Index, group: str) -> list[tuple[MeasuredRun, IndexRow]]:
-    return [(run, row) for run, row in index if (row.group == "tpu") == (group == "tpu")]
+def _seen_on_such_chips(name: str, job: Job) -> set[str]:
+    pairs, on_tpu = zip(_column(name), _column("group"), strict=True), run_group(job) == "tpu"
+    return {value for value, group in pairs if (group == "tpu") == on_tpu}
+
+
+def _column(name: str) -> list[str]:
+    return _columns("training")[name] + _columns("finetuning")[name]
+
+
+def _columns(table: Packaged) -> dict[str, list[str]]:
+    return packaged_columns(f"{table}/index.csv")
 
 
 def _whole_index() -> _Index:
@@ -178,9 +184,10 @@ def _whole_index() -> _Index:
 @cache
 def _index(table: Packaged) -> _Index:
     urls = {row["source"]: row["url"] for row in packaged_rows(f"{table}/sources.csv")}
-    rows = (row | {"url": urls[row["source"]]} for row in packaged_rows(f"{table}/index.csv"))
-    return tuple((_typed(MeasuredRun, row), _typed(IndexRow, row)) for row in rows)
+    columns = _columns(table) | {"url": [urls[source] for source in _columns(table)["source"]]}
+    return tuple(zip(_typed(MeasuredRun, columns), _typed(IndexRow, columns), strict=True))
 
 
-def _typed(kind: type[T], row: dict[str, str]) -> T:
-    return kind(**{field.name: field.type(row[field.name]) for field in fields(kind)})  # type: ignore[arg-type,operator]
+def _typed(kind: type[T], columns: dict[str, list[str]]) -> list[T]:
+    typed = {each.name: map(each.type, columns[each.name]) for each in fields(kind)}  # type: ignore[arg-type]
+    return [kind(**dict(zip(typed, row, strict=True))) for row in zip(*typed.values(), strict=True)]

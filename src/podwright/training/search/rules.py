@@ -198,7 +198,7 @@ def _too_many_stages(r: Layout, job: Job) -> str:
 def divisors(number: int) -> Ints:
     small = np.arange(1, int(number**0.5) + 1)
     small = small[number % small == 0]
-    return np.union1d(small, number // small)
+    return np.append(small, number // small[small * small < number][::-1])
 
 
 def _divisors(flag: str, number: int) -> str:
