@@ -256,7 +256,7 @@ class Job(Record):
         return adapter_weights(op, self.lora, self.model) + copied_weights(op, self.lora)
 
     def freezes(self, op: Computation) -> bool:
-        return self.lora is not None and not np.any(copied_weights(op, self.lora))
+        return self.lora is not None and not np.count_nonzero(copied_weights(op, self.lora))
 
     def quantizes(self, op: Operation) -> bool:
         if not (self.quantized_bytes and is_quantized(op)):

@@ -116,8 +116,10 @@ def distinct(*columns: Ints | Flags) -> tuple[Ints, Ints]:
             span *= radix
     # Neighbours in a search differ in the last flags, so most repeat the row before them.
     starts = np.flatnonzero(np.append(True, key[1:] != key[:-1]))
-    _, first, inverse = np.unique(key[starts], return_index=True, return_inverse=True)
-    return starts[first], inverse.repeat(np.append(starts[1:], len(key)) - starts)
+    _, inverse = np.unique(key[starts], return_inverse=True)
+    first = np.full(inverse.max() + 1, len(key))
+    np.minimum.at(first, inverse, starts)  # `return_index` would take a slower, stable sort
+    return first, inverse.repeat(np.append(starts[1:], len(key)) - starts)
 
 
 class Rule(NamedTuple):

@@ -68,7 +68,7 @@ def kept_bytes(
     """What is not rerun keeps what its gradient reads, or what the next rerun starts from."""
     total: Column = 0
     next_rerun: Column = 0
-    rerun = [op for op, share in zip(ops, reruns, strict=True) if np.any(share)]
+    rerun = [op for op, share in zip(ops, reruns, strict=True) if np.count_nonzero(share)]
     needed = needed_operations(ops) if rerun else 0
     if all(isinstance(op, AttentionCore | Collective) for op in rerun):
         # A checkpoint around the attention core alone leaves its result with the next matmul.

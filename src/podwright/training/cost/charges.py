@@ -120,21 +120,22 @@ def _contraction(op: Contraction, job: Job, device: Device) -> Iterator[Charge]:
     def product_s(product: Matmul, steps: Column = 1) -> Column:
         each = replace(product, rows=product.rows / steps, groups=op.groups / kernels)
         # Each step of a recurrence reads the matrix that the last one left in the cache.
-        on = replace(device, replayed=True) if np.any(steps > 1) else device
+        on = replace(device, replayed=True) if np.count_nonzero(steps > 1) else device
         return kernels * steps * each.time_s(on, precision)
 
     # Tokens are the rows of both operands here, so their count needs no alignment.
-    weight_s = product_s(
-        replace(forward, rows=op.columns, inner=round_up(op.rows, 8), columns=op.inner)
-    )
+    gradient = replace(forward, rows=op.columns, inner=round_up(op.rows, 8), columns=op.inner)
     # Each micro-batch adds its weight gradient to the running sum: in the matmul's epilogue, where
     # it hides behind the arithmetic, or in a pass of its own.
     matrix = op.groups * op.inner * op.columns * (op.rows > 0)
+    weight_s: Column
     if job.freezes(op):
         weight_s = 0
     elif stack.fuses("accumulation"):
-        weight_s = np.maximum(weight_s, stream_s(device, matrix * 2 * job.gradient_bytes))
+        summed_s = stream_s(device, matrix * 2 * job.gradient_bytes)
+        weight_s = np.maximum(product_s(gradient), summed_s)
     else:
+        weight_s = product_s(gradient)
         moved = matrix * (job.activation_bytes + 2 * job.gradient_bytes)
         yield Charge("accumulate_s", 0, stream_s(device, moved))
     input_s = product_s(

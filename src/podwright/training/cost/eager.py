@@ -40,11 +40,11 @@ def fusing(op: Elementwise, stack: Stack) -> Fusing:
 
 
 def eager(op: Elementwise) -> Fusing:
-    one_step = (op.kind == "residual" and not np.any(op.dropout_mask)) or (
+    one_step = (op.kind == "residual" and not np.count_nonzero(op.dropout_mask)) or (
         op.kind == "activation" and np.array_equal(op.read, op.output)
     )
     # A library runs all the steps of a recurrence in one call.
-    return Fusing() if one_step or np.any(op.steps > 1) else _UNFUSED[op.kind]
+    return Fusing() if one_step or np.count_nonzero(op.steps > 1) else _UNFUSED[op.kind]
 
 
 def launches_as_eager(stack: Stack) -> bool:

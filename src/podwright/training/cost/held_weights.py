@@ -93,7 +93,7 @@ def module_count(ops: Sequence[Operation], job: Job) -> Column:
 
     def of(op: Computation) -> Column:
         if not isinstance(op, Contraction):
-            return bool(np.any(op.weights))
+            return bool(np.count_nonzero(op.weights))
         each = len(op.matrices) + 2 * len(job.adapters_on(op))
         return each * (1 if job.stack.grouped_experts else op.groups)
 

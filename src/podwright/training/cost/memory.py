@@ -9,6 +9,7 @@ from podwright.base.units import GIB
 from podwright.profile.training import TrainingConstants
 from podwright.training.cost.plain_pipeline import message_buffers, waiting_bytes
 from podwright.training.cost.schedules import copies, stages_in_flight
+from podwright.training.cost.stages import largest_held
 from podwright.training.cost.work import Work
 
 # Offloading keeps the layer in use and the one in transit on the chip.
@@ -98,16 +99,14 @@ def price_memory(work: Work, constants: TrainingConstants) -> PeakMemory:
     activations += stages * work.sent_bytes
     logits = np.where(work.keeps_logits, head_passes, held[-1]) * logit[-1]
     # A micro-batch's logits are gone before its first block runs backward, so the larger counts.
-    block_scratch = np.max((held > 0) * scratch[:, None], axis=0)
-    scratch_beyond_logits = np.maximum(block_scratch - held[-1] * logit[-1], 0)
+    scratch_beyond_logits = np.maximum(largest_held(held, scratch) - held[-1] * logit[-1], 0)
 
     gathered = state.gathered_bytes.take(work.state_row, axis=-1)
     gradients = state.gradient_bytes.take(work.state_row, axis=-1)
     # Freed blocks of one size cannot serve another, so short-lived tensors cost extra.
     # Segments that expand join their free blocks, which leaves only what lies between live tensors.
     short_lived = (
-        logits * constants.logit_reserve
-        + np.max((held > 0) * churn[:, None], axis=0) * constants.churn_reserve
+        logits * constants.logit_reserve + largest_held(held, churn) * constants.churn_reserve
     ) * (work.caches_blocks * np.where(work.expands_segments, _PINNED_SHARE, 1))
     allocator = short_lived + work.caches_blocks * (
         activations * constants.activation_reserve
@@ -127,26 +126,31 @@ def price_memory(work: Work, constants: TrainingConstants) -> PeakMemory:
     lasting = (state.weight_bytes + state.optimizer_bytes).take(work.state_row, axis=-1)
     tensors = lasting + casts + gradients + activations + logits + buffers + allocator
     fullest = np.argmax(tensors, axis=0)
-    of_state, of_layout = (fullest, work.state_row), (fullest, np.arange(len(layouts)))
+    of_state, of_layout = (
+        (fullest, work.state_row),
+        fullest * len(layouts) + np.arange(len(layouts)),
+    )
     degrees = (layouts.dp, layouts.tp, layouts.cp, layouts.pp, layouts.ep)
-    axes = np.count_nonzero(np.stack(degrees) > 1, axis=0)
+    axes = sum(degree > 1 for degree in degrees)
     runtime = work.has_runtime * (constants.context_gib + axes * constants.communicator_gib) * GIB
     # Before it gives up, the allocator returns the segments that are wholly free.
-    free = short_lived[of_layout] * (1 - _PINNED_SHARE * (activations[of_layout] > 0))
-    excess = tensors[of_layout] + runtime - _FULL_SHARE * work.capacity_bytes
+    free = short_lived.take(of_layout) * (1 - _PINNED_SHARE * (activations.take(of_layout) > 0))
+    excess = tensors.take(of_layout) + runtime - _FULL_SHARE * work.capacity_bytes
     parts = Memory(
-        weights=state.weight_bytes[of_state] + casts[of_layout],
-        gradients=gradients[of_layout],
+        weights=state.weight_bytes[of_state] + casts.take(of_layout),
+        gradients=gradients.take(of_layout),
         optimizer=state.optimizer_bytes[of_state],
-        activations=activations[of_layout],
-        logits=logits[of_layout],
-        buffers=buffers[of_layout],
-        allocator=allocator[of_layout] - np.clip(excess, 0, free),
+        activations=activations.take(of_layout),
+        logits=logits.take(of_layout),
+        buffers=buffers.take(of_layout),
+        allocator=allocator.take(of_layout) - np.clip(excess, 0, free),
         runtime=runtime,
     )
     host = in_flight * work.offloads_activations + state.host_bytes.take(work.state_row, axis=-1)
     held = host.max(axis=0)
-    return PeakMemory(parts, position[of_layout], (held > 0) * (held * _HOST_BUFFERS + _RANK_BYTES))
+    return PeakMemory(
+        parts, position.take(of_layout), (held > 0) * (held * _HOST_BUFFERS + _RANK_BYTES)
+    )
 
 
 def _peak_of_plain_loop(work: Work, held: Floats, passes: Floats, at_loss: _Moment) -> _Moment:
@@ -180,9 +184,9 @@ def _peak_of_plain_loop(work: Work, held: Floats, passes: Floats, at_loss: _Mome
     earlier = whole * (1 - work.freed_gradients)
     casts = np.einsum("lkr,lr->kr", held, cast) * passes
     all_casts = casts + np.einsum("lkr,lr->kr", held, cached)
-    of_head, of_blocks = held[-1] * scratch[-1], held[:-1] > 0
-    block_scratch = np.max(of_blocks * scratch[:-1, None], axis=0) + unreduced
-    one_block = np.max(of_blocks * (kept + cast + scratch)[:-1, None], axis=0) + unreduced
+    of_head = held[-1] * scratch[-1]
+    block_scratch = largest_held(held[:-1], scratch[:-1]) + unreduced
+    one_block = largest_held(held[:-1], (kept + cast + scratch)[:-1]) + unreduced
     # The head leaves its gradient: a new one, or one that waits for the embedding's.
     after_head = earlier + np.where(frees, table, tied)
     before_table = whole + np.where(frees, tied - table, tied)

@@ -1,5 +1,7 @@
 """`Pricer`: the cost model, bound to one job and one profile."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -21,7 +23,9 @@ from podwright.training.job import Job
 from podwright.training.layout import Layouts
 
 # Enough rows to amortize deriving the layers, and few enough to bound the memory.
-_CHUNK_ROWS = 2**15
+_DERIVED_ROWS = 2**17
+# Few enough that the arrays of pricing stay in a core's cache, and the next part reuses them.
+_PRICED_ROWS = 2**13
 
 
 class Prices(NamedTuple):
@@ -59,9 +63,7 @@ class Pricer:
     def _even_prices(self, layouts: Layouts) -> Prices:
         step_s, peak_bytes = np.empty((2, len(layouts)))
         shares = np.empty((len(Shares._fields), len(layouts)))
-        for start in range(0, len(layouts), _CHUNK_ROWS):
-            rows = slice(start, start + _CHUNK_ROWS)
-            work, frozen = self.work_and_frozen(layouts.take(rows))
+        for rows, work, frozen in self._parts(layouts):
             time = price_time(work, self.constants)
             step_s[rows], shares[:, rows] = time.total_s + frozen.time_s, shares_of(work, time)
             memory = price_memory(work, self.constants)
@@ -69,6 +71,19 @@ class Pricer:
             least_bytes = (host_fill > 1) * host_fill * self.job.capacity_bytes
             peak_bytes[rows] = np.maximum(memory.parts.total + frozen.weight_bytes, least_bytes)
         return Prices(step_s, peak_bytes, shares)
+
+    def _parts(self, layouts: Layouts) -> Iterator[tuple[slice, Work, ForwardPass]]:
+        for chunk in _slices(len(layouts), _DERIVED_ROWS):
+            work, frozen = self.work_and_frozen(layouts.take(chunk))
+            for part in _slices(len(work.layouts), _PRICED_ROWS):
+                rows = slice(chunk.start + part.start, chunk.start + part.stop)
+                yield rows, work.part(part), ForwardPass(*(column[part] for column in frozen))
+
+
+def _slices(rows: int, most: int) -> list[slice]:
+    """The fewest, of about one length."""
+    count = math.ceil(rows / most)
+    return [slice(rows * each // count, rows * (each + 1) // count) for each in range(count)]
 
 
 def constant_keys(job: Job) -> tuple[str, ...]:

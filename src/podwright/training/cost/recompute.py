@@ -40,7 +40,7 @@ def rerun_shares(ops: Sequence[Operation], policy: Recompute, stack: Stack) -> l
 def needed_operations(ops: Sequence[Operation]) -> int:
     """How many of a block's operations lead to a tensor that its own backward pass reads."""
     last = ops[-1]
-    if isinstance(last, Elementwise) and np.any(last.dropout_mask):
+    if isinstance(last, Elementwise) and np.count_nonzero(last.dropout_mask):
         return len(ops) - 1
     return 1 + max(i for i, op in enumerate(ops[:-1]) if not isinstance(op, Collective) and op.kept)
 

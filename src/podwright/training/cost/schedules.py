@@ -8,23 +8,21 @@ from podwright.training.layout import Layouts
 
 def copies(layouts: Layouts) -> Ints:
     """DualPipe feeds two copies of the model from opposite ends; its V shape (vpp 2) needs one."""
-    return np.where(layouts.runs("dualpipe") & (layouts.vpp == 1), 2, 1)
+    return 1 + (layouts.runs("dualpipe") & (layouts.vpp == 1))
 
 
 def stages_in_flight(layouts: Layouts, micro_batches: Ints, position: Ints) -> Ints:
     """The most forward passes of a stage that the rank at `position` has yet to run backward."""
     pp, vpp = layouts.pp, layouts.vpp
-    later = pp - 1 - position
     # A round of micro-batches passes a rank's other stages before the first one turns back. Rounds
     # hold pp each, and share out what is left over.
     earlier_laps = (vpp - 1) * -(-micro_batches // np.maximum(micro_batches // pp, 1))
-    most = earlier_laps + np.where(vpp > 1, 2, 1) * later + 1
     # Zero-bubble's later ranks put weight gradients off, until all hold as much as the first.
-    most = np.where(layouts.runs("zero-bubble"), earlier_laps + pp, most)
-    most = np.where(layouts.runs("dualpipe"), pp * vpp + 1, most)
-    return np.where(
-        layouts.runs("gpipe"), micro_batches * vpp, np.minimum(most, micro_batches * vpp)
-    )
+    splits, folded, gpipe = map(layouts.runs, ("zero-bubble", "dualpipe", "gpipe"))
+    fewer_by_rank = (1 + (vpp > 1)) * ~(splits | folded | gpipe)
+    on_first = earlier_laps + (1 + ((vpp > 1) & ~splits)) * (pp - 1) + 1
+    on_first = np.where(gpipe, micro_batches * vpp, np.where(folded, pp * vpp + 1, on_first))
+    return np.minimum(on_first - fewer_by_rank * position, micro_batches * vpp)
 
 
 def bubble_s(

@@ -1,7 +1,9 @@
 """Which layers each pipeline rank holds."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
+from itertools import pairwise
+from operator import ge
 
 import numpy as np
 
@@ -25,6 +27,18 @@ class Ranks:
 
     def take(self, rows: Ints) -> "Ranks":
         return Ranks(*(column.take(rows, axis=-1) for column in vars(self).values()))
+
+
+def largest_held(held: Floats, per_layer: Floats) -> Floats:
+    """[rank, row]: the most of any layer that the rank holds."""
+    each = ((count > 0) * size for count, size in zip(held, per_layer, strict=True))
+    return reduce(np.maximum, each)
+
+
+def of_rank(values: Floats, rank: Ints) -> Floats:
+    """From [..., rank, row], the values of one rank in each row."""
+    cells = rank * len(rank) + np.arange(len(rank))
+    return values.reshape(*values.shape[:-2], -1).take(cells, axis=-1)
 
 
 def stage_slots(
@@ -76,24 +90,16 @@ def pipeline_ranks(job: Job, layouts: Layouts) -> Ranks:
     folded = layouts.runs("dualpipe")
     first, inverse = distinct(layouts.pp, layouts.vpp, folded)
     head_blocks = _head_blocks(job)
+    shapes = (column[first].tolist() for column in (layouts.pp, layouts.vpp, folded))
     found = [
-        _extreme_ranks(
-            job.layer_order,
-            int(layouts.pp[row]),
-            int(layouts.vpp[row]),
-            folded[row],
-            head_blocks,
-            job.stack.plain_pipeline,
-        )
-        for row in first
+        _extreme_ranks(job.layer_order, *shape, head_blocks, job.stack.plain_pipeline)
+        for shape in zip(*shapes, strict=True)
     ]
     # Short lists repeat their ranks, which changes no maximum.
-    slots = np.arange(max(len(position) for position, *_ in found))
-    columns = (
-        np.stack([each[slots % len(each)].T for each in column], axis=-1)
-        for column in zip(*found, strict=True)
-    )
-    return Ranks(*columns).take(inverse)
+    counts = np.array([len(position) for position, *_ in found])
+    slots = counts.cumsum() - counts + np.arange(counts.max())[:, None] % counts
+    joined = Ranks(*(np.concatenate(column).T for column in zip(*found, strict=True)))
+    return joined.take(slots.take(inverse, axis=1))
 
 
 def layers_by_rank(
@@ -106,15 +112,14 @@ def layers_by_rank(
 ) -> Floats:
     """[rank, layer]. Stages go round the ranks, or out and back where the pipeline is folded."""
     stages = pp * vpp
-    stage = np.repeat(np.arange(stages), stage_slots(len(order) - 2, stages, head_blocks, best))
+    stage = np.arange(stages).repeat(stage_slots(len(order) - 2, stages, head_blocks, best))
     owners = [stage % pp]
     if folded:
         mirror = stages - 1 - stage
         owners = [stage, mirror] if vpp == 1 else [np.minimum(stage, mirror)]
-    held = np.zeros((pp, order[-1] + 1))
-    for owner in owners:
-        np.add.at(held, (owner, np.array(order)), 1)
-    return held
+    layers = order[-1] + 1
+    cells = np.array(owners) * layers + order
+    return np.bincount(cells.ravel(), minlength=pp * layers).reshape(pp, layers).astype(float)
 
 
 def _head_blocks(job: Job) -> float | None:
@@ -134,7 +139,8 @@ def _extreme_ranks(
     held = layers_by_rank(order, pp, vpp, folded, head_blocks, plain)
     if not plain:
         position = np.flatnonzero(_uncovered(held))
-        return position, held[position], held[position], held[position]
+        held = held[position]
+        return position, held, held, held
     laps = layers_by_rank(order, pp * vpp, 1, False, head_blocks, plain).reshape(vpp, pp, -1)
     first, later = laps[0], laps[-1:, ::-1] if folded else laps[min(1, vpp - 1) :]
     other = later[later[..., 1:-1].sum(axis=-1).argmax(axis=0), np.arange(pp)]
@@ -147,5 +153,8 @@ def _extreme_ranks(
 def _uncovered(loads: Floats) -> Flags:
     """No schedule keeps more micro-batches on a later rank than on an earlier one. So a rank that
     holds no more of anything than an earlier rank is neither slower nor fuller, and can go."""
-    covers = (loads[:, None] >= loads[None]).all(axis=2)
-    return np.asarray(~np.triu(covers, 1).any(axis=0))
+    rows, ranks = loads.tolist(), [0]
+    for rank, (before, row) in enumerate(pairwise(rows), 1):
+        if row != before and not any(all(map(ge, rows[earlier], row)) for earlier in ranks):
+            ranks.append(rank)
+    return np.bincount(ranks, minlength=len(rows)) > 0

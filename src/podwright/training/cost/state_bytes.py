@@ -15,6 +15,7 @@ from podwright.training.cost.optimizers import (
     moment_bytes,
     steps_parameters,
 )
+from podwright.training.cost.stages import largest_held
 from podwright.training.job import Job
 from podwright.training.layout import Layouts
 
@@ -147,8 +148,7 @@ def _passing_bytes(job: Job, rows: Layouts, weights: Weights) -> tuple[Floats, F
     def largest(elements: Floats) -> Floats:
         """PyTorch gathers a block at a time, and XLA a matrix."""
         unit = np.minimum(elements, weights.largest_matrix) if stack.whole_graph else elements
-        most: Floats = np.max((weights.ranks.held > 0) * unit[:, None], axis=0)
-        return most
+        return largest_held(weights.ranks.held, unit)
 
     open_bytes = np.where(
         piped,

@@ -11,6 +11,7 @@ from podwright.profile.training import TrainingConstants
 from podwright.training.cost.accounts import PassWork
 from podwright.training.cost.layer_work import LayerWork
 from podwright.training.cost.schedules import bubble_s, copies, lockstep_s
+from podwright.training.cost.stages import of_rank
 from podwright.training.cost.work import Work
 
 
@@ -78,6 +79,7 @@ def shares_of(work: Work, time: StepTime) -> Shares:
     exchanges_s, launches_s, offload_s, attention_s = np.einsum(
         "lr,plr->pr", time.passes, by_layer.take(work.layer_row, axis=-1)
     )
+    total_s = time.total_s
     parts_s = Shares(
         overhead=time.overhead_s,
         launches=launches_s,
@@ -85,9 +87,9 @@ def shares_of(work: Work, time: StepTime) -> Shares:
         state_exchanges=time.data_parallel_s,
         offload=offload_s + time.swap_s,
         attention=attention_s,
-        state_traffic=np.minimum(time.state_traffic_s, time.total_s),
+        state_traffic=np.minimum(time.state_traffic_s, total_s),
     )
-    return Shares(*np.stack(parts_s) / time.total_s)
+    return Shares(*np.stack(parts_s) / total_s)
 
 
 def exposed_s(exchange_s: Floats, compute_s: Column, hidden_share: Column) -> Floats:
@@ -99,17 +101,18 @@ def price_time(work: Work, constants: TrainingConstants) -> StepTime:
     layers, layouts, micro_batches = work.layers, work.layouts, work.micro_batches
     forward = _price_pass(layers.forward, layers, constants)
     rerun = _price_pass(layers.rerun, layers, constants, repeats=True)
-    backward = _price_pass(layers.backward, layers, constants, beside_s=rerun.total)
+    rerun_s = rerun.total
+    backward = _price_pass(layers.backward, layers, constants, beside_s=rerun_s)
     weight_s = PassWork(*layers.backward).weight_gradient_s / _matmul_rate(layers, constants)
-    layer_s = np.stack([forward.total, rerun.total + backward.total, weight_s])
+    layer_s = np.stack([forward.total, rerun_s + backward.total, weight_s])
     layer_s = layer_s.take(work.layer_row, axis=-1)
 
     # [layer, rank, layout]. With two copies of the model, each runs half the micro-batches.
     held = work.state.ranks.held.take(work.state_row, axis=-1)
-    passes = held / copies(layouts)
+    passes = held * (1 / copies(layouts))
     forward_s, backward_s = np.einsum("lkr,plr->pkr", passes, layer_s[:2])
     slowest = np.argmax(forward_s + backward_s, axis=0)
-    passes = passes[:, slowest, np.arange(len(layouts))]
+    passes = of_rank(passes, slowest)
     slow_forward_s, slow_backward_s, slow_weight_s = np.einsum("lr,plr->pr", passes, layer_s)
     rank_s = slow_forward_s + slow_backward_s
     layers_s = micro_batches * rank_s
@@ -207,7 +210,8 @@ def _price_pass(
     queued = work.exchanges * (1 - layers.host_computes)  # a CPU waits for each, further down
     host_s += hooks * constants.hook_s + queued * constants.exchange_dispatch_s
     host_s *= constants.stack_slowdown
-    launches = np.maximum(np.cbrt(device_s**3 + host_s**3) - device_s, 0)
+    cubes = device_s**2 * device_s + host_s**2 * host_s  # NumPy squares far faster than it cubes
+    launches = np.maximum(np.cbrt(cubes) - device_s, 0)
     launches = np.where(layers.host_computes, host_s, launches)
     launches += work.routings * constants.routing_wait_s
     launches += work.exchanges * constants.exchange_wait_s
@@ -248,27 +252,27 @@ def _data_parallel_s(
     spanned = np.maximum(work.fast_domains * layouts.fsdp_group * layouts.tp / chips, 1)
     crowding = spanned**constants.contention
     gather_s, reduce_s = gather_s * crowding, reduce_s * crowding
-    gather_s += state.fetch_s.take(work.state_row, axis=-1) / constants.offload_efficiency
-    reduce_s += state.store_s.take(work.state_row, axis=-1) / constants.offload_efficiency
+    gather_s += (state.fetch_s / constants.offload_efficiency).take(work.state_row, axis=-1)
+    reduce_s += (state.store_s / constants.offload_efficiency).take(work.state_row, axis=-1)
     # The first layer's weights and the last one's gradients have nothing to hide behind.
     hideable = work.overlaps_dp * (1 - 1 / np.maximum(depth, 2))
     hidden = constants.dp_hidden * hideable
     # One exchange can span a micro-batch, or the run of them in which a rank's other stages work.
     span = np.maximum(np.minimum(micro_batches, layouts.pp) * (1 - 1 / layouts.vpp), 1)
     resharded = (layouts.zero == 3) & (layouts.pp == 1)
-    gathers = np.where(resharded, micro_batches, 1)
+    gathers, reductions = np.where(resharded, micro_batches, 1.0), _reductions(work) * 1.0
+    backward_s = backward_s * span
     total_s = gathers * exposed_s(gather_s, forward_s * span, hidden)
     beside_backward_s = reduce_s + resharded * gather_s
-    total_s += _reductions(work) * exposed_s(beside_backward_s, backward_s * span, hidden)
+    total_s += reductions * exposed_s(beside_backward_s, backward_s, hidden)
     total_s += exposed_s(
         sync_s * work.fast_domains**constants.contention,
-        np.maximum(backward_s * span - beside_backward_s, 0),
+        np.maximum(backward_s - beside_backward_s, 0),
         constants.sync_hidden * hideable,
     )
     # Around each gather and each reduction, FSDP packs and unpacks every layer's weights.
-    packing_s = state.fsdp_units.take(work.state_row, axis=-1) * constants.fsdp_unit_s
-    packing_s += state.fsdp_copy_s.take(work.state_row, axis=-1) * constants.fsdp_copies
-    total_s += packing_s * (gathers + _reductions(work) * (1 + resharded))
+    packing_s = state.fsdp_units * constants.fsdp_unit_s + state.fsdp_copy_s * constants.fsdp_copies
+    total_s += packing_s.take(work.state_row, axis=-1) * (gathers + reductions * (1 + resharded))
     total_s += state.tp_sum_s.take(work.state_row, axis=-1)
-    traffic_s = gathers * gather_s + _reductions(work) * beside_backward_s + sync_s
+    traffic_s = gathers * gather_s + reductions * beside_backward_s + sync_s
     return total_s.max(axis=0) + state.tie_s[work.state_row], traffic_s.max(axis=0)

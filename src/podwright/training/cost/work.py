@@ -1,6 +1,7 @@
 """Step one of the cost model: all the work of a step, before any constant of a training run."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -48,6 +49,22 @@ class Work:
     expands_segments: Floats
     capacity_bytes: Floats
     has_runtime: Floats  # a TPU's stated memory is net of its runtime
+
+    def part(self, rows: slice) -> "Work":
+        """Of those layouts, with the stretches of `layers` and `state` that they use."""
+        layer_row, state_row = self.layer_row[rows], self.state_row[rows]
+        layers, state = (slice(used.min(), used.max() + 1) for used in (layer_row, state_row))
+        shared = {"layers": layers, "state": state}
+        parts = {name: _cut(tree, shared.get(name, rows)) for name, tree in vars(self).items()}
+        parts |= {"layer_row": layer_row - layers.start, "state_row": state_row - state.start}
+        return Work(**parts)
+
+
+def _cut(tree: Any, rows: slice) -> Any:
+    """`tree` is an array, or a dataclass of trees. Nothing is copied."""
+    if isinstance(tree, np.ndarray):
+        return tree[..., rows]
+    return type(tree)(**{name: _cut(part, rows) for name, part in vars(tree).items()})
 
 
 def derive(

@@ -68,7 +68,7 @@ def enumerate_layouts(
     for flag in FLAG_ORDER:
         values = _values(flag, job, pins, placements)
         grid = _grid(rows, flag, values, job)
-        keep = np.ones((len(rows), len(values)), bool)
+        keep = np.ones((len(values), len(rows)), bool)
         for holds, reason in validity(flag, job, grid):
             if not (keep & holds).any():
                 raise NoLayoutError(reason(_cells(grid, keep).row(0)))
@@ -105,13 +105,14 @@ def _exportable(job: Job, rows: Layouts, cure: str) -> Layouts:
             broken = reason(rows.row(int(keep.argmax())))
             raise NoLayoutError(f"The export of {job.stack} cannot express {broken}. {cure}")
         keep &= holds
-    return rows if keep.all() else rows.take(keep)
+    return rows if keep.all() else rows.take(np.flatnonzero(keep))
 
 
 def _narrowed(keep: Flags, wishes: Iterable[Flags]) -> Flags:
     """Apply each wish in turn, unless it would leave nothing."""
     for holds in wishes:
-        keep = keep & holds if (keep & holds).any() else keep
+        narrower = keep & holds
+        keep = narrower if narrower.any() else keep
     return keep
 
 
@@ -136,24 +137,25 @@ def _values(flag: str, job: Job, pins: Pins, placements: tuple[Placement, ...]) 
 
 
 def _grid(rows: Layouts, flag: str, values: Ints, job: Job) -> Layouts:
-    """Each row with each value, as columns that broadcast to [row, value] and so copy nothing."""
+    """Each row with each value, as columns that broadcast to [value, row] and so copy nothing."""
     if len(rows) * len(values) > MAX_CANDIDATES:
         raise TooManyLayoutsError(
             f"There are more than {MAX_CANDIDATES:,} layouts to consider. Pin a flag, such as --tp."
         )
-    columns = {name: column[:, None] for name, column in vars(rows).items()}
-    grid = Layouts(**columns | {flag: values[None]})
+    grid = Layouts(**vars(rows) | {flag: values[:, None]})
     if flag == "pp":
         return replace(grid, dp=job.cluster.chips // (grid.tp * grid.cp * grid.pp))
     return grid
 
 
 def _cells(grid: Layouts, keep: Flags) -> Layouts:
-    row, _ = np.nonzero(keep)
+    row, value = np.nonzero(keep.T)
+    once_each = np.array_equal(row, np.arange(keep.shape[1]))
 
     def picked(column: Ints) -> Ints:
-        of_rows_alone = column.shape == (len(keep), 1)
-        return column.take(row) if of_rows_alone else np.broadcast_to(column, keep.shape)[keep]
+        if column.ndim == 1:
+            return column if once_each else column.take(row)
+        return column.take(value) if column.shape[1] == 1 else column[value, row]
 
     return Layouts(**{name: picked(column) for name, column in vars(grid).items()})
 
@@ -194,8 +196,8 @@ def _bounds(
             shapes = [placement.slice.shape for placement in placements]
             compact = np.array([max(shape) <= MAX_SLICE_ASPECT * min(shape) for shape in shapes])
             yield compact[rows.placement]
-            every = np.ones((len(rows), len(placements)), bool)
-            yield _differently_placed(job, _cells(rows, every), placements).reshape(every.shape)
+            every = _cells(rows, np.ones((len(placements), len(rows)), bool))
+            yield _differently_placed(job, every, placements).reshape(len(rows), -1).T
         case "micro_batch":
             sequences = rows.micro_batch * rows.pp / (rows.tp * rows.cp)
             residual_bytes = sequences * job.stream_elements * job.activation_bytes
