@@ -25,8 +25,10 @@ def folder(tmp_path_factory):
     return write_tokenizer(tmp_path_factory.mktemp("tokenizer"), plain("headers, trimmed"))
 
 
-def lengths(path, tokenizer=None, *, vocabulary=150_000, needs_pairs=False):
-    return read_lengths(path, None, tokenizer, vocabulary=vocabulary, needs_pairs=needs_pairs)
+def lengths(path, tokenizer=None, *, vocabulary=150_000, needs_pairs=False, **more):
+    return read_lengths(
+        path, None, tokenizer, vocabulary=vocabulary, needs_pairs=needs_pairs, **more
+    )
 
 
 def written(folder, records, name="data.jsonl"):
@@ -52,7 +54,12 @@ def chat_tokens(folder, messages):
     [
         ({"messages": [USER, SAID]}, "a.jsonl"),
         ({"messages": json.dumps([USER, SAID])}, "a.csv"),
+        ({"messages": repr([USER, SAID])}, "a.csv"),
         ({"conversations": SHARED}, "a.json"),
+        ({"conversation": [USER, SAID], "review": "A long remark. " * 20}, "a.jsonl"),
+        ([USER, SAID], "a.jsonl"),
+        ({"messages": [USER, SAID]}, "a.txt"),
+        ({"Question": ASK, "Response": REPLY, "url": "https://example.org/" * 9}, "a.jsonl"),
         ({"prompt": [USER], "completion": [SAID], "label": True}, "a.jsonl"),
         ({"instruction": ASK, "input": "", "output": REPLY}, "a.json"),
         ({"Instruction": ASK, "Input": "", "Output": REPLY}, "a.csv"),
@@ -96,10 +103,13 @@ def test_plain_text_gets_no_template_and_one_end(tmp_path, folder, record, name)
         ("a.csv", "\ufeffMy lengths\r\nLength;Count\r\n1.200;1\r\n300;2\r\nTotal;3\r\n"),
         ("a.tsv", "id\tprompt_tokens\tcompletion_tokens\na\t1000\t200\nb\t1\t299\nc\t300\t0\n"),
         ("a.txt", "1200\n300\n\n300"),
+        ("a.txt", "length\n1.2e+03\n300.0\n300"),
         ("a.json", "[1200, 300, 300]"),
+        ("a.json", '{\n "version": 1,\n "data": [1200, 300, 300]\n}'),
+        ("a.jsonl", "\n".join(json.dumps({"tokens": n}, indent=1) for n in (300, 1200, 300))),
         ("a.jsonl", "".join(json.dumps({"input_ids": [7] * n}) + "\n" for n in (300, 1200, 300))),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_lengths_are_taken_as_they_are(tmp_path, name, text):
     (tmp_path / name).write_text(text, "utf-8")
@@ -120,7 +130,7 @@ def test_a_large_data_set_is_sampled_and_keeps_its_longest(tmp_path, monkeypatch
     ]
     path = written(tmp_path, [{"text": text} for text in sorted([*texts, "word " * 9000])])
     exact = Counter(estimated_tokens(text) + 1 for text in texts)
-    monkeypatch.setattr(read, "COUNTED_WHOLE_BYTES", 0)
+    monkeypatch.setattr(read, "COUNTED_WHOLE_CHARS", 0)
     monkeypatch.setattr(read, "_BAND_CHARS", 2**15)
     found = lengths(path)
     assert "of the 20,001 samples were counted" in found.notes[0]
@@ -168,7 +178,7 @@ def test_an_estimate_says_so_and_widens_the_range(tmp_path):
         ("a.csv", "tokens\n-4\n", "from 0 up"),
         ("a.csv", "prompt_tokens\n4\n", "has only prompt_tokens"),
         ("a.csv", "tokens\n99999999\n", "beyond the limits"),
-        ("a.parquet", "PAR1", "Save it as JSON Lines"),
+        ("a.parquet", "PAR1", "a.parquet"),
         ("a.jsonl.gz", "", "Unpack it"),
     ],
 )
@@ -182,3 +192,63 @@ def test_bad_data_names_its_cause(tmp_path, name, text, message):
 def test_a_method_of_pairs_refuses_single_samples(tmp_path):
     with pytest.raises(podwright.InputError, match='no "chosen" and "rejected"'):
         lengths(written(tmp_path, [{"messages": [USER, SAID]}]), needs_pairs=True)
+
+
+THOUGHT = "First add one, and then add another one." * 5
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])
+def test_much_text_under_another_key_is_asked_about_and_then_counted(tmp_path, folder, name):
+    path = written(tmp_path, [{"Question": ASK, "Steps": THOUGHT, "Answer": REPLY}] * 2, name)
+    with pytest.raises(podwright.InputError, match="steps") as caught:
+        lengths(path, folder)
+    assert "--columns question+answer to leave it out" in caught.value.message
+    whole = [USER, {"role": "assistant", "content": f"{THOUGHT}\n{REPLY}"}]
+    for columns, chat in {"Question+Steps+Answer": whole, "question, answer": [USER, SAID]}.items():
+        assert lengths(path, folder, columns=columns).samples == ((chat_tokens(folder, chat), 2),)
+    with pytest.raises(podwright.InputError, match="has no 'reply'"):
+        lengths(path, folder, columns="question+reply")
+
+
+def test_text_that_repeats_the_other_keys_is_not_asked_about(tmp_path):
+    record = {"instruction": ASK, "output": REPLY, "text": f"### {ASK} ### {REPLY}"}
+    assert lengths(written(tmp_path, [record])).longest == estimated_tokens(record["text"]) + 1
+
+
+def test_columns_name_lengths_ids_or_one_side_of_a_pair(tmp_path, folder):
+    table = written(tmp_path, [{"id": 9, "asked": 30, "said": 12}], "a.csv")
+    assert (
+        podwright.estimate("gpt2", "1xh100", data=table, columns="asked+said", batch=1).tokens == 42
+    )
+    assert lengths(written(tmp_path, [{"ids": [5] * 17}]), columns="ids").longest == 17
+    pair = written(tmp_path, [{"prompt": ASK, "chosen": [SAID], "rejected": [OTHER]}])
+    side = lengths(pair, folder, columns="prompt+chosen")
+    assert (side.longest, side.shorter) == (chat_tokens(folder, [USER, SAID]), ())
+
+
+def test_an_estimate_counts_the_reasoning_of_the_last_reply(tmp_path):
+    thinking = SAID | {"reasoning_content": THOUGHT}
+    bare, full = (
+        lengths(written(tmp_path, [{"messages": [USER, reply, USER, reply]}])).longest
+        for reply in (SAID, thinking)
+    )
+    assert full - bare == estimated_tokens(THOUGHT)
+
+
+def test_a_folder_counts_no_held_out_split_and_no_description(tmp_path):
+    for name in ("train-0.jsonl", "latest.jsonl", "test-0.jsonl", "dataset_info.json"):
+        written(tmp_path, [{"tokens": 7}], name)
+    found = lengths(tmp_path)
+    assert found.samples == ((7, 2),)
+    assert "test-0.jsonl" in found.notes[1]
+
+
+def test_parquet_and_arrow_give_what_json_does(tmp_path):
+    pa, parquet = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet"))
+    records = [{"messages": [USER, SAID]}, {"messages": [USER, OTHER | {"name": "b"}]}]
+    table = pa.Table.from_pylist(records)
+    parquet.write_table(table, tmp_path / "a.parquet")
+    with pa.ipc.new_stream(tmp_path / "a.arrow", table.schema) as stream:
+        stream.write_table(table)
+    for name in ("a.parquet", "a.arrow"):
+        assert lengths(tmp_path / name).samples == lengths(written(tmp_path, records)).samples

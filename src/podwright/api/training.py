@@ -17,7 +17,7 @@ from podwright.base.files import Source
 from podwright.base.options import Option, here, stated
 from podwright.diagnosis.options import DiagnosisOptions, check_options, check_rl_options
 from podwright.profile.options import ProfileOption
-from podwright.training.options import Data, DataTokenizer, MemoryMargin, TuningOptions
+from podwright.training.options import Data, DataColumns, DataTokenizer, MemoryMargin, TuningOptions
 
 if TYPE_CHECKING:
     from podwright.diagnosis.diagnosis import Diagnosis
@@ -39,6 +39,7 @@ def plan(
     on: On,
     *,
     data: Data = None,
+    columns: DataColumns = None,
     tokenizer: DataTokenizer = None,
     memory_margin: MemoryMargin = None,
     top: Top = 5,
@@ -61,7 +62,7 @@ def plan(
     pins, tokens, constants = pins_from(options), tokens_from(options), load_profile(profile)
     spec = load_model(model)
     cluster, constants = setting_for(on, options, constants.calibration)
-    options = _with_data(options, data, tokenizer, model, spec)
+    options = _with_data(options, data, columns, tokenizer, model, spec)
     job, notes = job_to_plan(spec, cluster, options, constants)
     return search_plans(
         job, pins, constants, margin=margin, count=count, tokens=tokens, notes=notes
@@ -75,6 +76,7 @@ def estimate(
     *,
     plan: Annotated["Source | Estimate | Search | None", SAVED_PLAN] = None,
     data: Data = None,
+    columns: DataColumns = None,
     tokenizer: DataTokenizer = None,
     profile: ProfileOption = None,
     **options: Unpack[TuningOptions],
@@ -99,7 +101,7 @@ def estimate(
             )
         spec = load_model(model)
         cluster, constants = setting_for(on, options, site)
-        options = _with_data(options, data, tokenizer, model, spec)
+        options = _with_data(options, data, columns, tokenizer, model, spec)
         return estimate_of(spec, cluster, options, constants)
     saved = saved_plan(plan)
     if on is None and options.keys() & {"network", "chips_per_node"}:
@@ -113,7 +115,7 @@ def estimate(
     if data is not None:
         options = TuningOptions(method=saved.method) | options
     spec = new_model or saved.model
-    options = _with_data(options, data, tokenizer, model or spec.name, spec)
+    options = _with_data(options, data, columns, tokenizer, model or spec.name, spec)
     changed = saved.options(options, new_cluster=on is not None, new_model=new_model)
     return estimate_of(spec, cluster, changed, constants)
 
@@ -121,6 +123,7 @@ def estimate(
 def _with_data(
     options: TuningOptions,
     data: Source | None,
+    columns: str | None,
     tokenizer: Source | None,
     model: object,
     spec: "ModelSpec",
@@ -129,6 +132,8 @@ def _with_data(
     if data is None:
         if tokenizer is not None:
             raise InputError("--tokenizer counts the tokens of --data. Give that as well.")
+        if columns is not None:
+            raise InputError("--columns names keys of --data. Give that as well.")
         return options
     from podwright.dataset.read import read_lengths
     from podwright.training.data.question import sequences_per_sample
@@ -138,7 +143,9 @@ def _with_data(
     if not isinstance(data, str | os.PathLike):
         raise InputError(f"A {type(data).__name__} is no path. Save the data, or give --lengths.")
     words, paired = spec.decoder.head.vocabulary, sequences_per_sample(options) == 2
-    lengths = read_lengths(data, model, tokenizer, vocabulary=words, needs_pairs=paired)
+    lengths = read_lengths(
+        data, model, tokenizer, vocabulary=words, needs_pairs=paired, columns=columns
+    )
     return options | {"lengths": lengths}
 
 
@@ -166,6 +173,7 @@ def diagnose(
         Source | None, Option("FILE", "A benchmark's result on that server, or a folder of them.")
     ] = None,
     data: Data = None,
+    columns: DataColumns = None,
     tokenizer: DataTokenizer = None,
     profile: ProfileOption = None,
     **options: Unpack[DiagnosisOptions],
@@ -186,7 +194,7 @@ def diagnose(
 
     name, spec = os.fspath(file), None if model is None else load_model(model)
     own = {"measured": measured, "log": log, "benchmark": benchmark}
-    given = stated(own | {"data": data, "tokenizer": tokenizer} | dict(options))
+    given = stated(own | {"data": data, "columns": columns, "tokenizer": tokenizer} | dict(options))
     if recipe := rl_recipe(expanded(name)):
         from podwright.diagnosis.rl import rl_diagnosis
 
@@ -196,7 +204,7 @@ def diagnose(
     check_options(name, given, is_server=files is not None)
 
     def with_data(read: TuningOptions, found: "ModelSpec") -> TuningOptions:
-        return _with_data(read, data, tokenizer, model or found.name, found)
+        return _with_data(read, data, columns, tokenizer, model or found.name, found)
 
     if files is None:
         return diagnosis_of(name, on, spec, measured, log, profile, options, with_data)

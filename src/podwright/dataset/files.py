@@ -1,14 +1,19 @@
-"""The records of a data set's files: JSON Lines, a JSON list, a table, or lines of text."""
+"""The records of a data set's files: JSON, a table, Parquet, Arrow, or lines of text."""
 
+import ast
 import csv
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from podwright.base.errors import InputError, quoted
 from podwright.base.files import read_text
-from podwright.base.table import scan_table
+from podwright.base.table import Scan, scan_table
 from podwright.base.units import MIB
 from podwright.dataset.samples import COUNT, LENGTH_KEYS, TEXT_KEYS
 from podwright.engine.text.sources import (
@@ -23,9 +28,14 @@ from podwright.engine.text.sources import (
 
 MAX_WHOLE_BYTES = 512 * MIB  # of a JSON list or a table. Lines are read one at a time.
 MAX_TABLE_ROWS = 5_000_000
-_TABLES = (".csv", ".tsv")
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".txt", *_TABLES)
+_TABLES, _COLUMNAR = (".csv", ".tsv"), (".parquet", ".arrow")
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".txt", *_TABLES, *_COLUMNAR)
 _AS_RECORDS = 'Write one object a line, like {"messages": [...]} or {"text": "..."}'
+# What the library datasets and LLaMA-Factory keep beside the samples.
+_DESCRIPTIONS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+_HELD_OUT = re.compile(r"(?<![a-z])(test|val|valid|validation|eval|dev)(?![a-z])")
+_NUMBER = re.compile(r"\d{1,18}(\.\d{1,20})?([eE]\+?\d{1,2})?")
+_SPACE = re.compile(r"\s*")
 
 
 class Record(NamedTuple):
@@ -36,40 +46,47 @@ class Record(NamedTuple):
     def fields(self) -> dict[str, Any]:
         if isinstance(self.content, str):
             return json_object(self.content, self.where, _AS_RECORDS, whole_numbers=True)
-        if type(self.content) is int:
+        if type(self.content) in (int, float):
             return {"tokens": self.content}
+        if isinstance(self.content, list):
+            return {"messages": self.content}
         if not isinstance(self.content, dict):
             raise InputError(f"{self.where} is not a JSON object. {_AS_RECORDS}.")
         return self.content
 
 
-def files_in(source: Path) -> list[Path]:
+def files_in(source: Path) -> tuple[list[Path], list[Path]]:
+    """Those that are trained on, and those of a folder that are named as held out."""
     source = checked_path(source)
+    if not source.is_dir():
+        if source.suffix.lower() not in SUFFIXES:
+            refuse_packed(source, "Save it as CSV.")
+        return [source], []
     with reading(source):
-        found = list(walk(source, above=())) if source.is_dir() else [source]
-    files = [file for file in found if file.suffix.lower() in SUFFIXES]
-    for file in found:
-        if file.suffix.lower() in (".parquet", ".arrow"):
-            raise InputError(
-                f"{file} is not read. Save it as JSON Lines, as Dataset.to_json does, or give a "
-                "table of its lengths."
-            )
-        if file not in files and not files:
+        found = [file for file in walk(source, above=()) if file.name not in _DESCRIPTIONS]
+    files = [checked_path(file) for file in found if file.suffix.lower() in SUFFIXES]
+    if not files:
+        for file in found:
             refuse_packed(file, "Save it as CSV.")
-    if source.is_dir() and not files:
         raise InputError(f"{source} holds no {', '.join(SUFFIXES)} file. Name the data's file.")
-    return list(map(checked_path, files)) or [source]
+    held = {file for file in files if _HELD_OUT.search(str(file.relative_to(source)).lower())}
+    trained = [file for file in files if file not in held]
+    return (trained, sorted(held)) if trained else (files, [])
 
 
-def records_in(file: Path) -> Iterator[Record]:
+def records_in(file: Path, columns: Collection[str] = ()) -> Iterator[Record]:
+    """`columns` are names that a table's header may have, beside the usual ones."""
     suffix = file.suffix.lower()
     if suffix in _TABLES:
-        return _rows(file)
+        return _rows(file, columns)
+    if suffix in _COLUMNAR:
+        return _columnar(file)
     with reading(file), file.open(encoding="utf-8-sig") as stream:
-        opening = stream.read(2**12).lstrip()[:1]
-    if suffix == ".txt" or (suffix not in SUFFIXES and opening not in ("[", "{")):
+        opening = stream.read(2**12).lstrip()
+    is_json = suffix in SUFFIXES and suffix != ".txt"
+    if not (is_json or re.match(r'(\[\s*)?\{\s*"' if suffix == ".txt" else r"[\[{]", opening)):
         return _lines_of_text(file)
-    if opening == "[":
+    if re.match(r"\[|\{\s*\n", opening):
         return _listed(file)
     return (
         Record(f"{file}, line {number}", len(line), line) for number, line in numbered_lines(file)
@@ -77,62 +94,105 @@ def records_in(file: Path) -> Iterator[Record]:
 
 
 def _lines_of_text(file: Path) -> Iterator[Record]:
-    """As Hugging Face's loader takes them. A file of numbers lists lengths."""
-    are_lengths = all(_is_count(line.strip()) for _, line in numbered_lines(file))
-    for number, line in numbered_lines(file):
-        content = int(line) if are_lengths else {"text": line.rstrip("\n")}
+    """As Hugging Face's loader takes them. Numbers, under any one heading, are lengths."""
+    are_numbers = (bool(_NUMBER.fullmatch(line.strip())) for _, line in numbered_lines(file))
+    start = list(islice(are_numbers, 2))
+    are_lengths = any(start[-1:]) and all(are_numbers)
+    for number, line in islice(numbered_lines(file), int(are_lengths and not start[0]), None):
+        content = float(line) if are_lengths else {"text": line.rstrip("\n")}
         yield Record(f"{file}, line {number}", len(line), content)
 
 
-def _is_count(text: str) -> bool:
-    return text.isascii() and text.isdigit() and len(text) < 20
-
-
 def _listed(file: Path) -> Iterator[Record]:
-    text = read_text(file, MAX_WHOLE_BYTES)
+    """A list, an object around one, or several values in a row."""
+    text, decoder, values, place = (
+        read_text(file, MAX_WHOLE_BYTES).strip(),
+        json.JSONDecoder(),
+        [],
+        0,
+    )
     try:
-        listed = json.loads(text)
+        while place < len(text):
+            value, end = decoder.raw_decode(text, place)
+            values.append(value)
+            place = next(_SPACE.finditer(text, end)).end()
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not a valid JSON list: {error}. Mend it there.") from None
+    if len(values) == 1 and isinstance(whole := values[0], dict) and not whole.keys() & TEXT_KEYS:
+        lists = [each for each in whole.values() if isinstance(each, list)]
+        values = lists if len(lists) == 1 else values
+    listed = values[0] if len(values) == 1 and isinstance(values[0], list) else values
     for number, each in enumerate(listed, 1):
         content = {"text": each} if isinstance(each, str) else each
         yield Record(f"{file}, item {number}", len(str(each)), content)
 
 
-def _rows(file: Path) -> Iterator[Record]:
+def _columnar(file: Path) -> Iterator[Record]:
+    if not find_spec("pyarrow"):
+        raise InputError(
+            f"{file} needs the pyarrow library: pip install pyarrow. Or save it as JSON Lines, as "
+            "Dataset.to_json does."
+        )
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    try:
+        if file.suffix.lower() == ".parquet":
+            batches = parquet.ParquetFile(file).iter_batches(1024)
+        else:  # as Dataset.save_to_disk writes it
+            batches = pa.ipc.open_stream(pa.memory_map(str(file)))
+        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+            yield Record(f"{file}, row {number}", len(str(row)), row)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{file} cannot be read: {error}. Save it again.") from None
+
+
+def _rows(file: Path, columns: Collection[str]) -> Iterator[Record]:
     """Read whole, since the limit on a cell is the process's, and must not stay raised."""
-    return iter(list(_long_rows(file)))
-
-
-def _long_rows(file: Path) -> Iterator[Record]:
-    numeric = (*LENGTH_KEYS, COUNT)
     usual_limit = csv.field_size_limit(MAX_LINE_CHARS)
     try:
-        table = scan_table(
-            file,
-            read_text(file, MAX_WHOLE_BYTES),
-            known=(*TEXT_KEYS, *numeric),
-            required=(),
-            numeric=numeric,
-            most_rows=MAX_TABLE_ROWS,
-        )
-        if not set(table.columns) - {COUNT}:
-            found = ", ".join(map(quoted, table.other_columns[:5])) or "none"
-            raise InputError(
-                f"{file} has no column of lengths or of text; it has {found}. Name a column "
-                "tokens, or text, or two of them prompt and completion."
-            )
-        for row in table.rows:
-            try:
-                row.refuse_surplus()
-                cells = {
-                    name: row.whole(name) if name in numeric else cell
-                    for name, cell in row.cells.items()
-                }
-            except InputError as error:
-                raise InputError(f"{file}, {error}") from None
-            blank = {name: "" for name in table.columns if name not in LENGTH_KEYS}
-            size = sum(map(len, row.cells.values()))
-            yield Record(f"{file}, row {row.number_in_file}", size, blank | cells)
+        return iter(list(_long_rows(file, columns)))
     finally:
         csv.field_size_limit(usual_limit)
+
+
+def _long_rows(file: Path, columns: Collection[str]) -> Iterator[Record]:
+    numeric, text = (*LENGTH_KEYS, COUNT), read_text(file, MAX_WHOLE_BYTES)
+
+    def scanned(*more: str) -> Scan:
+        known = (*TEXT_KEYS, *numeric, *columns, *more)
+        return scan_table(
+            file, text, known=known, required=(), numeric=numeric, most_rows=MAX_TABLE_ROWS
+        )
+
+    table = scanned()
+    if not set(table.columns) - {COUNT}:
+        found = ", ".join(map(quoted, table.other_columns[:5])) or "none"
+        raise InputError(
+            f"{file} has no column of lengths or of text; it has {found}. Name a column tokens or "
+            "text, or give those that are trained on as --columns."
+        )
+    if table.other_columns and not columns and set(table.columns) & set(TEXT_KEYS):
+        table = scanned(*dict.fromkeys(table.other_columns))  # they may hold text too
+    blank = {name: "" for name in table.columns if name not in LENGTH_KEYS}
+    for row in table.rows:
+        try:
+            row.refuse_surplus()
+            cells = {
+                name: row.whole(name) if name in numeric else _decoded(cell)
+                for name, cell in row.cells.items()
+            }
+        except InputError as error:
+            raise InputError(f"{file}, {error}") from None
+        size = sum(map(len, row.cells.values()))
+        yield Record(f"{file}, row {row.number_in_file}", size, blank | cells)
+
+
+def _decoded(cell: str) -> Any:
+    """Messages in a cell are JSON, or Python's own spelling where pandas wrote them."""
+    for parse in (json.loads, ast.literal_eval) if re.match(r"\[\s*\{", cell) else ():
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            value = parse(cell)
+            if all(isinstance(each, dict) and each.keys() & {"role", "from"} for each in value):
+                return json.loads(json.dumps(value))
+    return cell

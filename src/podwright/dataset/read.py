@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -10,49 +11,78 @@ from pathlib import Path
 
 from podwright.base.errors import InputError
 from podwright.base.files import Source
+from podwright.base.table import column_name
 from podwright.base.units import MIB
+from podwright.base.words import plural
 from podwright.dataset.files import Record, files_in, records_in
-from podwright.dataset.samples import COUNT, Sample, samples_in, stated_lengths, whole_number
+from podwright.dataset.samples import (
+    COUNT,
+    Sample,
+    check_all_is_read,
+    in_usual_keys,
+    samples_in,
+    stated_lengths,
+    whole_number,
+)
 from podwright.dataset.tokens import LARGE_VOCABULARY, counting, has_template, tokenizer_for
 from podwright.engine.text.template import Conversation
 from podwright.training.data.lengths import Lengths, histogram_of
 
 # A larger data set is counted on a sample of each band of sizes, in a few seconds.
-COUNTED_WHOLE_BYTES = 8 * MIB
+COUNTED_WHOLE_CHARS = 8 * MIB
 _BAND = 1.1
 _BAND_CHARS, _LEAST_IN_BAND = 2**17, 8
+_INSPECTED = 100  # samples, for their script and their other keys
 _FOREIGN_SHARE = 0.05  # of the characters
 
 
 def read_lengths(
-    source: Source, model: object, tokenizer: Source | None, *, vocabulary: int, needs_pairs: bool
+    source: Source,
+    model: object,
+    tokenizer: Source | None,
+    *,
+    vocabulary: int,
+    needs_pairs: bool,
+    columns: str | None = None,
 ) -> Lengths:
     """`model` is the question's, as it was given, and may lead to a tokenizer."""
     path = Path(source)
-    files = files_in(path)
-    records = chain.from_iterable(map(records_in, files))
+    files, held_out = files_in(path)
+    keys = [column_name(key) for key in re.split("[+,]", str(columns or "")) if key.strip()]
+    records = chain.from_iterable(records_in(file, keys) for file in files)
     if (first := next(records, None)) is None:
         raise InputError(f"{path} holds no samples. Check that it is the right file.")
     records, name = chain([first], records), path.name or str(path)
+
+    def usual(record: Record) -> Record:
+        return record._replace(content=in_usual_keys(record.fields(), keys, record.where))
+
+    first = usual(first)
     opening = samples_in(first.fields(), first.where)
     notes = [f"The data are the {len(files):,} files in {path}."] if files[1:] else []
+    if held_out:
+        named = held_out[0].relative_to(path)
+        notes.append(f"{plural(len(held_out), 'file')} for evaluation, as {named}, did not count.")
     if stated_lengths(first.fields(), first.where) is not None:
         if tokenizer is not None:
             raise InputError(f"{path} gives its lengths, so --tokenizer has no use. Leave it out.")
-        return _lengths(name, _stated(records), _known, notes)
+        return _lengths(name, _stated(map(usual, records)), _known, notes)
     if needs_pairs and len(opening) == 1:
         raise InputError(
             f'{first.where} has no "chosen" and "rejected", and the method takes pairs. Give '
             "other --data, or another --method."
         )
-    weighted = [(record, 1) for record in records] if _is_small(files) else _sampled(records)
+    weighted = [(usual(record), weight) for record, weight in _whole_or_sampled(records)]
+    some = [record for record, _ in weighted[:: len(weighted) // _INSPECTED + 1]]
+    if not keys:
+        check_all_is_read(((record.fields(), record.where) for record in some), str(path))
     if (total := sum(weight for _, weight in weighted)) > len(weighted):
         notes.append(
             f"The tokens of {len(weighted):,} of the {total:,} samples were counted, drawn from "
             "every size. The others were not checked."
         )
     found = tokenizer_for(model, tokenizer)
-    if found is None and vocabulary < LARGE_VOCABULARY and _is_foreign(weighted):
+    if found is None and vocabulary < LARGE_VOCABULARY and _is_foreign(some):
         raise InputError(
             f"Much of {path} is not in Latin script, where a vocabulary of {vocabulary:,} may take "
             "twice the usual tokens, so they are not estimated. Give --tokenizer."
@@ -64,13 +94,17 @@ def read_lengths(
     return replace(lengths, tokenizer=found.name if found else None, is_estimated=found is None)
 
 
-def _is_small(files: list[Path]) -> bool:
-    return sum(file.stat().st_size for file in files) <= COUNTED_WHOLE_BYTES
+def _whole_or_sampled(records: Iterator[Record]) -> list[tuple[Record, int]]:
+    start, size = [], 0
+    for record in records:
+        start.append(record)
+        if (size := size + record.size) > COUNTED_WHOLE_CHARS:
+            return _sampled(chain(start, records))
+    return [(record, 1) for record in start]
 
 
-def _is_foreign(weighted: list[tuple[Record, int]]) -> bool:
-    some = weighted[:: len(weighted) // 100 + 1]
-    text = "".join(str(record.fields()) for record, _ in some)
+def _is_foreign(records: list[Record]) -> bool:
+    text = "".join(str(record.fields()) for record in records)
     return sum(letter > "\u036f" for letter in text) > _FOREIGN_SHARE * len(text)
 
 

@@ -1,9 +1,12 @@
 """What one record means: a sequence or a pair, as text, as a conversation or as a length."""
 
 import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from podwright.base.errors import InputError, quoted
+from podwright.base.table import column_name
 from podwright.engine.tasks.chat_files import conversation_in
 from podwright.engine.text.sources import CHAT_KEYS, checked_text
 from podwright.engine.text.template import Conversation
@@ -19,7 +22,9 @@ LENGTH_KEYS = (*_WHOLE, *_ASKED, *_ANSWERED, *(f"{side}_tokens" for side in _SID
 
 _PROMPTS = ("instruction", "prompt", "question", "query", "problem", "input")
 _REPLIES = ("completion", "output", "response", "solution", "answer")
-TEXT_KEYS = ("text", "system", "context", *CHAT_KEYS, *_PROMPTS, *_REPLIES, *_SIDES)
+_SYNONYMS = {"system_prompt": "system", "conversation": "messages"}
+TEXT_KEYS = ("text", "system", "context", *CHAT_KEYS, *_PROMPTS, *_REPLIES, *_SIDES, *_SYNONYMS)
+_UNREAD_SHARE = 0.2  # of the text that is counted: the error of an estimate without a tokenizer
 
 _MEDIA = ("image", "images", "video", "videos", "audio", "audios")
 # ShareGPT's names in LLaMA-Factory, and ms-swift's.
@@ -27,6 +32,64 @@ _TOOL_ROLES = {
     **dict.fromkeys(("function_call", "tool_call"), "assistant"),
     **dict.fromkeys(("observation", "tool_response"), "tool"),
 }
+
+
+def in_usual_keys(record: dict[str, Any], columns: Sequence[str], where: str) -> dict[str, Any]:
+    """With `columns`, only those count: lengths, token ids, messages, or texts in turn."""
+    record = {column_name(key): value for key, value in record.items()}
+    if not columns:
+        return {_SYNONYMS[key]: record[key] for key in record.keys() & _SYNONYMS} | record
+    if missing := [name for name in columns if name not in record]:
+        keys = ", ".join(map(quoted, list(record)[:6]))
+        raise InputError(f"{where} has no {quoted(missing[0])}, only {keys}. Check --columns.")
+    if set(columns) >= set(_SIDES):
+        return {name: record[name] for name in columns}
+    values = [record[name] for name in columns]
+    if None not in (sizes := list(map(_size, values))):
+        return {"tokens": sum(filter(None, sizes)), COUNT: record.get(COUNT, 1)}
+    if any(isinstance(value, list) for value in values):
+        roles = ["user"] * (len(values) - 1) + ["assistant"]
+        turns = (_turns(value, role, where) for value, role in zip(values, roles, strict=True))
+        return {"messages": [each for some in turns for each in some], "tools": record.get("tools")}
+    first, *rest = (_text("" if value is None else value, where) for value in values)
+    return {"instruction": first, "output": "\n".join(rest)} if rest else {"text": first}
+
+
+def _size(value: object) -> float | None:
+    if isinstance(value, list):
+        return len(value) if all(type(each) is int for each in value) else None
+    if isinstance(value, str):  # a table's cell
+        return int(value) if value.isascii() and value.isdigit() and len(value) < 10 else None
+    return value if isinstance(value, int | float) else None
+
+
+def check_all_is_read(records: Iterable[tuple[dict[str, Any], str]], source: str) -> None:
+    """Trainers read nothing beside a list of messages. Other keys, users join as they like."""
+    counted, unread, read = 0, Counter[str](), dict[str, None]()
+    for record, where in records:
+        if any(isinstance(record.get(key), list) for key in (*CHAT_KEYS, *_SIDES, "prompt")):
+            return
+        text = "\n".join(map(_all_text, samples_in(record, where)))
+        counted += len(text)
+        for key, value in record.items():
+            is_prose = isinstance(value, str) and (" " in value or not value.isascii())
+            if is_prose and key != "tools" and value.strip() not in text:
+                unread[key] += len(value)
+            elif isinstance(value, str) and key in TEXT_KEYS:
+                read[key] = None
+    for key, size in unread.most_common(1):
+        if size > _UNREAD_SHARE * counted:
+            names = "+".join(read)
+            raise InputError(
+                f"{source} has much text under {quoted(key)}, which may or may not be trained on. "
+                f"Give --columns {names}+{key} to count it, or --columns {names} to leave it out."
+            )
+
+
+def _all_text(sample: Sample) -> str:
+    if isinstance(sample, Conversation):
+        return "\n".join(message["content"] for message in sample.messages)
+    return str(sample)
 
 
 def stated_lengths(record: dict[str, Any], where: str) -> list[int] | None:
@@ -87,7 +150,8 @@ def samples_in(record: dict[str, Any], where: str) -> list[Sample]:
     keys = ", ".join(map(quoted, list(record)[:6])) or "none"
     raise InputError(
         f'{where} is no sample: its keys are {keys}. Give "messages", "text", "prompt" with '
-        '"completion", "instruction" with "output", "chosen" with "rejected", or "tokens".'
+        '"completion", "instruction" with "output", "chosen" with "rejected", or "tokens". '
+        "Or name the keys that are trained on as --columns."
     )
 
 
@@ -131,7 +195,7 @@ def _turns(stated: object, role: str, where: str) -> list[Any]:
 
 
 def _listed(stated: object, where: str) -> list[Any]:
-    """A table's cell holds the messages as JSON."""
+    """Some data sets hold the messages as a string of JSON."""
     try:
         listed = json.loads(stated) if isinstance(stated, str) else stated
     except (ValueError, RecursionError):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 LARGE_VOCABULARY = 100_000
 _DEFINITION = "tokenizer.json"
+_REASONING = ("reasoning_content", "reasoning", "thinking")
 _TOKENS_A_MESSAGE = 5  # ChatML's: a mark, the role and a new line before, a mark and one after
 # What byte-pair tokenizers with a large vocabulary split text into: words, digits, marks, ends
 # of lines, indents, and in other scripts a few letters or an ideograph.
@@ -74,6 +76,12 @@ def has_template(tokenizer: "Tokenizer") -> bool:
     return bool(json.loads(tokenizer.settings).get("chat_template"))
 
 
+def _reasoning(chat: Conversation) -> list[str]:
+    """The templates of Qwen3 and gpt-oss keep only what follows the last question."""
+    last = takewhile(lambda message: message["role"] != "user", reversed(chat.messages))
+    return [m[key] for m in last for key in _REASONING if isinstance(m.get(key), str)]
+
+
 @contextmanager
 def counting(tokenizer: "Tokenizer | None") -> Iterator[Callable[[Sample], int]]:
     def of_text(text: str) -> int:
@@ -85,7 +93,7 @@ def counting(tokenizer: "Tokenizer | None") -> Iterator[Callable[[Sample], int]]
                 sample.variables.get("tools"),
                 *(m.get("tool_calls") for m in sample.messages),
             ]
-            texts = [m["content"] for m in sample.messages]
+            texts = [*(m["content"] for m in sample.messages), *_reasoning(sample)]
             texts += [json.dumps(each, ensure_ascii=False) for each in extras if each]
             return sum(map(of_text, texts)) + _TOKENS_A_MESSAGE * len(sample.messages)
         if isinstance(sample, int):

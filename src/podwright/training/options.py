@@ -61,8 +61,16 @@ Data = Annotated[
     Source | None,
     _data(
         "PATH",
-        "Samples in JSON Lines, JSON or CSV: text, chats, prompts with completions, or preference "
-        "pairs. Or a table of their lengths.",
+        "Samples in JSON Lines, JSON, CSV or Parquet: text, chats, prompts with completions, or "
+        "preference pairs. Or a table of their lengths.",
+    ),
+]
+DataColumns = Annotated[
+    str | None,
+    _data(
+        "KEY+KEY",
+        "The data's keys that are trained on: texts, messages, token ids or lengths.",
+        default="the usual ones",
     ),
 ]
 DataTokenizer = Annotated[

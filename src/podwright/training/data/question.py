@@ -65,7 +65,8 @@ def with_tuning(job: Job, options: Mapping[str, Any]) -> Job:
                 )
     elif data and data.shorter:
         raise InputError(
-            f"{data.name} holds preference pairs. Give --method dpo, orpo, simpo, kto or reward."
+            f"{data.name} holds preference pairs. Give --method dpo, orpo, simpo, kto or reward, "
+            "or name one side as --columns."
         )
     if model.decoder.head.predictions > 1 and (method != "sft" or teacher):
         raise InputError(f"--mtp does not go with {used[0]}. Leave one out.")
