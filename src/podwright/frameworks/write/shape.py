@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import MISSING, dataclass, fields, is_dataclass, replace
+from itertools import groupby
 from typing import Any
 
 from podwright.base.words import listed
@@ -195,7 +196,8 @@ def _outline(model: ModelSpec) -> list[str]:
 
 def _details(job: Job) -> Iterator[str]:
     model, shape = job.model, shape_of(job.model)
-    tower, blocks = model.decoder, dict.fromkeys(model.decoder.blocks)
+    tower = model.decoder
+    blocks = dict.fromkeys(block for block, _ in groupby(tower.blocks))  # repeats are slow to hash
     for part in (tower.embedding, *blocks, tower.head):
         yield from _stated(part)
     if tower.head.vocabulary != shape.vocabulary:

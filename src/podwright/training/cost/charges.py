@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
-from podwright.base.columns import Column, Ints, round_up
+from podwright.base.columns import Column, Floats, Ints, round_up
 from podwright.kernels.attention import AttentionKernel, attention_s
 from podwright.kernels.device import Device
 from podwright.kernels.matmul import matmul_s
@@ -257,20 +258,25 @@ def adapter_charges(op: Contraction, job: Job, device: Device) -> Iterator[Charg
     calls = 1 if stack.grouped_experts else op.groups
     casts = stack.peft_adapters and not fused
 
-    def product_s(rows: Column, inner: Column, columns: Column) -> Column:
-        groups = op.groups / calls
-        return calls * matmul_s(
+    def products_s(*shapes: tuple[Column, Column, Column]) -> Floats:
+        """In one call, as NumPy takes about as long for several as for one."""
+        groups, *sizes = np.broadcast_arrays(op.groups / calls, *chain(*shapes))
+        rows, inner, columns = (np.array(sizes[side::3]) for side in range(3))
+        each_s = matmul_s(
             device, job.wide_precision, rows=rows, inner=inner, columns=columns, groups=groups
         )
+        return np.asarray(calls * each_s)
 
     tokens, aligned = op.rows, round_up(op.rows, 8)
     for rank, columns in job.adapters_on(op):
-        weight_s = product_s(rank, aligned, op.inner) + product_s(columns, aligned, rank)
-        yield Charge(
-            "dense_s",
-            product_s(tokens, op.inner, rank) + product_s(tokens, rank, columns),
-            product_s(tokens, columns, rank) + product_s(tokens, rank, op.inner) + weight_s,
+        down_s = products_s(
+            (tokens, op.inner, rank), (tokens, rank, op.inner), (rank, aligned, op.inner)
         )
+        up_s = products_s(
+            (tokens, rank, columns), (tokens, columns, rank), (columns, aligned, rank)
+        )
+        forward_s, input_s, weight_s = down_s + up_s
+        yield Charge("dense_s", forward_s, input_s + weight_s)
         yield Charge("weight_gradient_s", 0, weight_s)
         # Eagerly, scaling reads and writes the update, and adding it reads two tensors and writes
         # one. Going back, its gradient is scaled and the input's added. Fused, a sum is one read.

@@ -215,4 +215,5 @@ def _groups(job: Job, layouts: Layouts, fabric: Fabric) -> dict[Axis, Group]:
     return {
         axis: group_at(fabric, stride=stride, ranks=ranks, placement=layouts.placement)
         for axis, (stride, ranks) in axes.items()
+        if job.experts or axis in ("tp", "cp")
     }

@@ -176,6 +176,8 @@ def _tp_sum_s(
 ) -> Floats:
     total_s = np.zeros(weights.ranks.position.shape)
     for elements, ranks in copied_weights(job, rows, layers):
+        if ranks.max() == 1:
+            continue
         group = group_at(fabric, stride=np.ones_like(ranks), ranks=ranks, placement=rows.placement)
         shard_bytes = weights.on_rank(elements) / weights.parts[0].shards * job.reduce_bytes
         total_s += collective_s("all_reduce", shard_bytes, group)

@@ -165,8 +165,13 @@ def _table_of(job: Job) -> Packaged:
 
 
 def _seen_on_such_chips(name: str, job: Job) -> set[str]:
-    pairs, on_tpu = zip(_column(name), _column("group"), strict=True), run_group(job) == "tpu"
-    return {value for value, group in pairs if (group == "tpu") == on_tpu}
+    on_tpu = run_group(job) == "tpu"
+    return {value for value, group in _by_group(name) if (group == "tpu") == on_tpu}
+
+
+@cache
+def _by_group(name: str) -> set[tuple[str, str]]:
+    return set(zip(_column(name), _column("group"), strict=True))
 
 
 def _column(name: str) -> list[str]:

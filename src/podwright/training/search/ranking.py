@@ -5,7 +5,7 @@ from itertools import permutations
 
 import numpy as np
 
-from podwright.base.columns import Column, Floats, Ints
+from podwright.base.columns import Column, Floats, Ints, keep_freed_columns
 from podwright.base.errors import InputError, quoted
 from podwright.hardware.slices import AXIS_NAMES
 from podwright.network.placement import Placement, placements
@@ -49,6 +49,7 @@ def price_layouts(pricer: Pricer, layouts: Layouts, profile: Profile) -> Priced:
 
 def price_space(job: Job, pins: Pins, profile: Profile) -> Priced:
     """Every layout that the stack can launch."""
+    keep_freed_columns()
     options = _placements(job, pins)
     layouts = enumerate_layouts(job, pins, options, must_launch=True)
     return price_layouts(pricer_for(job, profile, options), layouts, profile)

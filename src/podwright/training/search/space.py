@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
+from functools import reduce
 
 import numpy as np
 
@@ -64,8 +65,8 @@ def enumerate_layouts(
     """
     if must_launch and (unsupported := list(unsupported_in_job(job))):
         raise InputError(f"{job.stack} cannot launch {'; nor '.join(unsupported)}. {cure}")
-    rows = Layouts(**{field.name: np.ones(1, np.int64) for field in fields(Layouts)})
-    for flag in FLAG_ORDER:
+
+    def with_flag(rows: Layouts, flag: str) -> Layouts:
         values = _values(flag, job, pins, placements)
         grid = _grid(rows, flag, values, job)
         keep = np.ones((len(values), len(rows)), bool)
@@ -79,7 +80,10 @@ def enumerate_layouts(
                     f"{job.stack} cannot launch {reason(_cells(grid, keep).row(0))}. {cure}"
                 )
             keep &= holds
-        rows = _cells(grid, _narrowed(keep, _bounds(flag, job, grid, pins, placements)))
+        return _cells(grid, _narrowed(keep, _bounds(flag, job, grid, pins, placements)))
+
+    unchosen = Layouts(**{field.name: np.ones(1, np.int64) for field in fields(Layouts)})
+    rows = reduce(with_flag, FLAG_ORDER, unchosen)
     if must_launch:
         return _exportable(job, rows, cure)
     # Only now, or a limit on an early flag could leave no room for a later, pinned one.
