@@ -1,11 +1,12 @@
 """Measure every speed target in one run, and exit with 1 if any is missed.
 
-    .venv/bin/python benchmarks/speed.py
+    .venv/bin/python benchmarks/speed.py [--search] [--repeats N]
 
 docs/method/speed.md gives the method. This imports nothing heavy, since a child's peak memory
 starts at its parent's.
 """
 
+import argparse
 import compileall
 import json
 import os
@@ -21,10 +22,11 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-REPEATS = 5
+LEAST_LAYOUTS_PER_S, LEAST_TIMES_RIVAL = 500_000, 120
 PODWRIGHT = Path(sys.executable).with_name("podwright")
 # Its other requirements only fetch models from the hub, and clash with Podwright's.
 RIVAL_PACKAGES = ("llm-analysis==0.2.2", "fire==0.5.0", "six", "termcolor")
+RIVAL_FOLDER = Path(__file__).parents[1] / "build" / "rival"  # kept for the next run
 RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
@@ -69,8 +71,15 @@ class Timing(NamedTuple):
     wall_s: float
     cpu_s: float
     peak_mb: float
-    search_s: float
+
+
+class Search(NamedTuple):
     layouts: int
+    search_s: float
+
+    @property
+    def layouts_per_s(self) -> float:
+        return self.layouts / self.search_s
 
 
 class Target(NamedTuple):
@@ -99,59 +108,82 @@ def run(*command: str | Path) -> Process:
         return Process(wall_s, usage.ru_utime + usage.ru_stime, peak_mb, output.read())
 
 
-def time_job(job: Job) -> Timing:
-    """The process is timed as it prints the screen; the search's own figures need --json."""
-    answers, screens = [], []
-    for _ in range(REPEATS):
-        answers.append(json.loads(run(PODWRIGHT, *job.arguments(), "--json").output))
-        screens.append(run(PODWRIGHT, *job.arguments()))
+def time_process(job: Job, repeats: int) -> Timing:
+    """From start to exit, as it prints the screen."""
+    screens = [run(PODWRIGHT, *job.arguments()) for _ in range(repeats)]
     return Timing(
         wall_s=median(process.wall_s for process in screens),
         cpu_s=median(process.cpu_s for process in screens),
         peak_mb=max(process.peak_mb for process in screens),
-        search_s=median(answer["search_s"] for answer in answers),
-        layouts=answers[0]["layouts_evaluated"],
     )
 
 
-def rival_layouts_per_s() -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        venv.create(folder, with_pip=True)
-        python = Path(folder, "bin", "python")
+def search_of(job: Job) -> Search:
+    answer = json.loads(run(PODWRIGHT, *job.arguments(), "--json").output)
+    return Search(answer["layouts_evaluated"], answer["search_s"])
+
+
+def time_searches(repeats: int) -> tuple[dict[Job, Search], float]:
+    """With the rival's layouts a second. They take turns, so a busy spell slows both."""
+    python, script = rival_python(), Path(__file__).with_name("rival.py")
+    searches: dict[Job, list[Search]] = {job: [] for job in JOBS}
+    rival_per_s = []
+    for _ in range(repeats):
+        rival_per_s.append(float(run(python, script).output))
+        for job, found in searches.items():
+            found.append(search_of(job))
+    medians = {
+        job: Search(found[0].layouts, median(each.search_s for each in found))
+        for job, found in searches.items()
+    }
+    return medians, median(rival_per_s)
+
+
+def rival_python() -> Path:
+    python, installed = RIVAL_FOLDER / "bin" / "python", RIVAL_FOLDER / "installed.txt"
+    wanted = "\n".join(RIVAL_PACKAGES)
+    if not (python.exists() and installed.exists() and installed.read_text() == wanted):
+        venv.create(RIVAL_FOLDER, clear=True, with_pip=True)
         run(python, "-m", "pip", "install", "-qq", "--no-deps", *RIVAL_PACKAGES)
-        script = Path(__file__).with_name("rival.py")
-        return median(float(run(python, script).output) for _ in range(REPEATS))
+        installed.write_text(wanted)
+    return python
 
 
-def targets(timings: dict[Job, Timing], help_s: float, rival_per_s: float) -> Iterator[Target]:
+def search_targets(searches: dict[Job, Search], rival_per_s: float) -> Iterator[Target]:
+    for job, search in searches.items():
+        rate = search.layouts_per_s
+        yield Target(f"{job}, search", rate, LEAST_LAYOUTS_PER_S, "layouts/s", is_floor=True)
+    times = searches[GPT3].layouts_per_s / rival_per_s
+    what = f"{GPT3}, search against llm-analysis"
+    yield Target(what, times, LEAST_TIMES_RIVAL, "×", is_floor=True)
+
+
+def process_targets(
+    timings: dict[Job, Timing], searches: dict[Job, Search], rival_per_s: float
+) -> Iterator[Target]:
     for job in JOBS:
         yield Target(f"{job}, time", timings[job].wall_s, job.most_s, "s")
         if job.most_mb:
             yield Target(f"{job}, peak memory", timings[job].peak_mb, job.most_mb, "MB")
     for job in SCALED_JOBS:
-        base, large = timings[job], timings[job.tenfold()]
-        what = f"{job.model} at 10× the chips, time against layouts"
-        yield Target(what, large.wall_s / base.wall_s, large.layouts / base.layouts, "×")
-    rates = {
-        "deepseek-v3, whole process": timings[DEEPSEEK].layouts / timings[DEEPSEEK].cpu_s,
-        "gpt3-175b, search alone": timings[GPT3].layouts / timings[GPT3].search_s,
-    }
-    for what, rate in rates.items():
-        yield Target(f"{what}, layouts", rate, 100_000, "/s", is_floor=True)
-        yield Target(f"{what}, against llm-analysis", rate / rival_per_s, 50, "×", is_floor=True)
-    yield Target("--help, time", help_s, 0.4, "s")
+        longer = timings[job.tenfold()].wall_s / timings[job].wall_s
+        more = searches[job.tenfold()].layouts / searches[job].layouts
+        yield Target(f"{job.model} at 10× the chips, time against layouts", longer, more, "×")
+    what, rate = f"{DEEPSEEK}, whole process", searches[DEEPSEEK].layouts / timings[DEEPSEEK].cpu_s
+    yield Target(what, rate, 100_000, "layouts/s", is_floor=True)
+    yield Target(f"{what} against llm-analysis", rate / rival_per_s, 50, "×", is_floor=True)
 
 
 def shown(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 else f"{value:.2f}"
 
 
-def print_timings(timings: dict[Job, Timing]) -> None:
-    print("| plan | layouts | wall s | CPU s | peak MB | search s | a CPU-s | a search-s |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+def print_timings(timings: dict[Job, Timing], searches: dict[Job, Search]) -> None:
+    print("| plan | layouts | wall s | CPU s | peak MB | search ms | a search-s |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for job, timing in timings.items():
-        rates = timing.layouts / timing.cpu_s, timing.layouts / timing.search_s
-        cells = timing.layouts, timing.wall_s, timing.cpu_s, timing.peak_mb, timing.search_s, *rates
+        search = searches[job]
+        cells = search.layouts, *timing, search.search_s * 1e3, search.layouts_per_s
         print(f"| {job} | {' | '.join(map(shown, cells))} |")
 
 
@@ -164,18 +196,26 @@ def print_targets(results: list[Target]) -> None:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description="Measure the speed targets.")
+    parser.add_argument("--search", action="store_true", help="only those of the search")
+    parser.add_argument("--repeats", type=int, choices=range(1, 100), default=5, metavar="N")
+    asked = parser.parse_args()
     # pip compiles what it installs, but an editable install may never be.
     compileall.compile_dir(str(files("podwright")), quiet=1)
     print(
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
         f"Python {platform.python_version()}, load {os.getloadavg()[0]:.1f} at the start.\n"
     )
-    timings = {job: time_job(job) for job in (*JOBS, *(job.tenfold() for job in SCALED_JOBS))}
-    print_timings(timings)
-    help_s = median(run(PODWRIGHT, "--help").wall_s for _ in range(REPEATS))
-    rival_per_s = rival_layouts_per_s()
+    searches, rival_per_s = time_searches(asked.repeats)
+    results = list(search_targets(searches, rival_per_s))
+    if not asked.search:
+        searches |= {job.tenfold(): search_of(job.tenfold()) for job in SCALED_JOBS}
+        timings = {job: time_process(job, asked.repeats) for job in searches}
+        print_timings(timings, searches)
+        help_s = median(run(PODWRIGHT, "--help").wall_s for _ in range(asked.repeats))
+        results += process_targets(timings, searches, rival_per_s)
+        results.append(Target("--help, time", help_s, 0.4, "s"))
     print(f"\nllm-analysis prices {shown(rival_per_s)} layouts a CPU-second.\n")
-    results = list(targets(timings, help_s, rival_per_s))
     print_targets(results)
     return 0 if all(target.is_met for target in results) else 1
 

@@ -11,6 +11,7 @@ from podwright import InputError
 from podwright.hardware.slices import legal_slices
 from podwright.network.placement import placements
 from podwright.profile.profile import default_profile
+from podwright.training.cost import pricing
 from podwright.training.cost.pricing import pricer_for
 from podwright.training.layout import Layouts, encode
 from podwright.training.measured.doubts import job_doubts, range_at
@@ -295,3 +296,15 @@ def test_the_screen_says_when_an_unmeasured_schedule_may_be_faster():
     best = json.loads(CliRunner().invoke(app, f"{command} --json").stdout)["plans"][0]
     assert best["layout"]["schedule"] in ("1f1b", "interleaved")
     assert "less sure or less simple may take" in CliRunner().invoke(app, command).stdout
+
+
+def test_a_layout_has_one_price_however_the_space_is_cut(monkeypatch, tmp_path):
+    job = job_of(spec_file(tmp_path, MOE), "16xh100", stack="generic", **SIZES)
+    whole = price_space(job, {"micro_batch": 1, "recompute": "none"}, default_profile())
+    assert 300 < len(whole.layouts) < pricing._PRICED_ROWS
+    monkeypatch.setattr(pricing, "_DERIVED_ROWS", len(whole.layouts) // 2)
+    monkeypatch.setattr(pricing, "_PRICED_ROWS", len(whole.layouts) // 13)
+    for order in (np.arange(len(whole.layouts)), np.argsort(whole.step_s)):
+        cut = whole.pricer.prices(whole.layouts.take(order))
+        np.testing.assert_allclose(cut.step_s, whole.step_s[order], rtol=1e-12)
+        np.testing.assert_allclose(cut.peak_bytes, whole.peak_bytes[order], rtol=1e-12)
