@@ -10,7 +10,7 @@ from podwright.api.public import (
 )
 from podwright.base.options import Option, here
 from podwright.economics.options import CostOptions
-from podwright.model.options import Images, ImageSize
+from podwright.model.options import Frames, Images, ImageSize, PromptTokens
 
 if TYPE_CHECKING:
     from podwright.economics.prices import Prices
@@ -20,7 +20,12 @@ if TYPE_CHECKING:
 
 @public()
 def describe_model(
-    model: Model, *, images: Images = None, image_size: ImageSize = None
+    model: Model,
+    *,
+    images: Images = None,
+    image_size: ImageSize = None,
+    frames: Frames = None,
+    prompt_tokens: PromptTokens = None,
 ) -> "ModelSummary":
     """The shape and exact counts of a preset, a config.json or its folder, a hub id or a spec.
 
@@ -30,7 +35,8 @@ def describe_model(
     from podwright.model.load import load_model
     from podwright.model.summary import model_summary
 
-    return model_summary(with_inputs(load_model(model), images=images, image_size=image_size))
+    sizes = {"image_size": image_size, "frames": frames, "prompt_tokens": prompt_tokens}
+    return model_summary(with_inputs(load_model(model), images=images, **sizes))
 
 
 @public()

@@ -22,9 +22,7 @@ R = TypeVar("R")
 MODEL_HELP = "A preset, a config.json or its folder, a hub id (org/name), or a TOML spec."
 Model = Annotated[
     "ModelSource",
-    Option(
-        "MODEL", MODEL_HELP, "Model", choices="model.read.toml_spec:preset_names", is_argument=True
-    ),
+    Option("MODEL", MODEL_HELP, "Model", choices="model.load:all_presets", is_argument=True),
 ]
 On = Annotated[
     Source,

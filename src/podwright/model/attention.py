@@ -72,15 +72,20 @@ def attention_operations(spec: Attention, shard: Shard) -> Iterator[Operation]:
     if crosses and not run.decoding:
         source = replace(shard, run=replace(run, query_len=run.source_len))
         yield from source.enter_tp(shard.width)
-        yield replace(
+        # Every rank of cp holds a denoiser's short text whole.
+        source_rows = source.tokens * (shard.split.cp if run.shares_source else 1)
+        of_source = replace(
             projection,
             name="source key, value",
-            rows=source.tokens,
+            rows=source_rows,
             matrices=(key, value),
             projections=_KV,
             unbiased=key * (not spec.key_bias),
             reads_source=True,
         )
+        yield from _source_keys(spec, of_source)
+        if spec.image_keys:
+            yield from _source_keys(spec, replace(of_source, rows=run.sequences * spec.image_keys))
     queries_and_keys = query + key * own_kv
     if spec.qk_norm:
         scales = queries_and_keys if spec.qk_norm_per_head else spec.head_dim * (1 + own_kv)
@@ -91,7 +96,11 @@ def attention_operations(spec: Attention, shard: Shard) -> Iterator[Operation]:
         yield _head_norm("value norm", spec.value_norm, shard.tokens * key, spec.head_dim)
     if spec.rotary:
         yield _rotate(shard.tokens * queries_and_keys * spec.rotary.share)
-    key_len = run.source_len if crosses else run.context_len
+    if spec.sees == "beside":
+        yield from _output(heads * value_dim, shard, bias=spec.out_bias) if spec.has_output else ()
+        return
+    attending = shard.with_text if spec.sees == "joint" else shard
+    key_len = run.source_len + spec.image_keys if crosses else attending.run.context_len
     if spec.sees == "past":
         keys = keys_per_query(run, spec.window or spec.top_keys, spec.chunk)
     else:
@@ -99,7 +108,7 @@ def attention_operations(spec: Attention, shard: Shard) -> Iterator[Operation]:
     if spec.window and shard.split.masks_windows:
         keys = np.where(key_len > spec.window, key_len, keys)
     core = replace(
-        _core(shard, heads, kv_heads, spec.head_dim, value_dim, keys),
+        _core(attending, heads, kv_heads, spec.head_dim, value_dim, keys),
         name="cross-attention" if crosses else "attention",
         key_len=key_len,
         cached_per_token=(key + value) * (own_kv and spec.sees == "past"),
@@ -109,7 +118,16 @@ def attention_operations(spec: Attention, shard: Shard) -> Iterator[Operation]:
         weights=heads * (spec.sinks + spec.distance_buckets),
         dropout=spec.dropout > 0,
     )
-    yield from _attend(core, shard, spec.out_bias, gated=bool(gates))
+    yield from (core,) if crosses and run.shares_source else _across_ranks(core, attending)
+    yield from _after(core, shard, spec.out_bias, gated=bool(gates))
+
+
+def _source_keys(spec: Attention, projection: Contraction) -> Iterator[Operation]:
+    yield projection
+    if spec.qk_norm:
+        key = projection.matrices[0]
+        scales = key if spec.qk_norm_per_head else spec.head_dim
+        yield _head_norm("source key norm", spec.qk_norm, projection.rows * key, scales)
 
 
 def latent_attention_operations(spec: LatentAttention, shard: Shard) -> Iterator[Operation]:
@@ -300,6 +318,12 @@ def _attend(
     core: AttentionCore, shard: Shard, out_bias: bool, *, gated: bool = False
 ) -> Iterator[Operation]:
     yield from _across_ranks(core, shard)
+    yield from _after(core, shard, out_bias, gated=gated)
+
+
+def _after(
+    core: AttentionCore, shard: Shard, out_bias: bool, *, gated: bool
+) -> Iterator[Operation]:
     if gated:
         yield gate("attention gate", core.output)
     yield from _output(core.heads * core.value_dim, shard, bias=out_bias)

@@ -8,6 +8,7 @@ from podwright.base.errors import InputError
 from podwright.base.options import Size, checked_whole
 from podwright.base.units import parse_size
 from podwright.base.words import plural
+from podwright.model.pipeline import output_in_words, sized
 from podwright.model.spec import AnyAttention, Block, Dense, Experts, Mlp, ModelSpec, Norm, Tower
 from podwright.model.towers import image_tokens, lengths
 
@@ -24,6 +25,8 @@ def with_inputs(
     target_len: Size | None = None,
     images: Size | None = None,
     image_size: Size | None = None,
+    frames: Size | None = None,
+    prompt_tokens: Size | None = None,
     mtp: Size | None = None,
 ) -> ModelSpec:
     """The model with these sizes written into its towers. One that it has no use for is refused."""
@@ -39,7 +42,12 @@ def with_inputs(
         first = model.towers[0] if model.images else model.vision
         notes = tuple(note for note in model.notes if note != TEXT_ONLY)
         model = replace(model, towers=(first, model.decoder), images=count, notes=notes)
-    if image_size is not None:
+    if model.pipeline:
+        model = sized(model, image_size, frames, prompt_tokens)
+    elif frames is not None or prompt_tokens is not None:
+        flag = "--prompt-tokens" if frames is None else "--frames"
+        raise meaningless(model, flag, "is no diffusion model")
+    elif image_size is not None:
         first, *rest = model.towers
         if "image_size" not in model.inputs:
             why = "is given no --images" if model.vision else "reads no images"
@@ -88,8 +96,12 @@ def fixed_length(model: ModelSpec) -> int | None:
     return None if model.images else model.towers[0].length
 
 
-def inputs_kept(old: ModelSpec, new: ModelSpec) -> dict[str, int | None]:
+def inputs_kept(old: ModelSpec, new: ModelSpec) -> dict[str, Size | None]:
     """The sizes that were written into `old`, where they mean the same for `new`."""
+    if (was := old.pipeline) and new.pipeline:
+        are_clips = was.frames_per_s and new.pipeline.frames_per_s
+        frames = was.frames if are_clips else None
+        return {"image_size": f"{was.width}x{was.height}", "frames": frames}
     kinds = {old.kind, new.kind}
     return {
         "target_len": old.decoder.length if kinds == {"encoder-decoder"} else None,
@@ -100,7 +112,9 @@ def inputs_kept(old: ModelSpec, new: ModelSpec) -> dict[str, int | None]:
 
 def ways_to_shrink(model: ModelSpec) -> str:
     """Advice for a run whose activations do not fit."""
-    if model.kind == "vision model":
+    if model.pipeline and model.pipeline.frames > 1:
+        return "lower --image-size or --frames"
+    if model.kind == "vision model" or model.pipeline:
         return "lower --image-size"
     if fixed_length(model):
         return "shorten --target-len"
@@ -116,7 +130,7 @@ def seq_len_for(model: ModelSpec, seq_len: Size | None) -> int:
         )
     if fixed := fixed_length(model):
         if seq_len is not None:
-            cure = " or give --image-size" if model.towers[0].patch_side else ""
+            cure = " or give --image-size" if "image_size" in model.inputs else ""
             raise InputError(
                 f"--seq-len means nothing for {model.name}, whose input has {fixed:,} positions. "
                 f"Leave it out{cure}."
@@ -130,6 +144,8 @@ def seq_len_for(model: ModelSpec, seq_len: Size | None) -> int:
 def inputs_in_words(model: ModelSpec, batch: int, seq_len: int) -> str:
     """As in '8 pairs × (512 + 128)'. Its product counts the tokens."""
     first, kind = model.towers[0], model.kind
+    if model.pipeline:
+        return f"{output_in_words(model.pipeline, batch)} × {seq_len:,}"
     if model.images:
         each = image_tokens(model) // model.images
         return (

@@ -29,8 +29,10 @@ from podwright.model.shard import Shard
 from podwright.model.spec import (
     Attention,
     Block,
+    Branch,
     CompressedAttention,
     Convolutions,
+    Dense,
     Embedding,
     Experts,
     Head,
@@ -67,9 +69,15 @@ def _embedding(embedding: Embedding, shard: Shard) -> Iterator[Operation]:
         yield from _look_up("tokens", embedding.vocabulary, table_width, shard, tied=embedding.tied)
     patches = shard.own_tokens * (1 - embedding.class_tokens / shard.run.query_len)
     if embedding.stem:
-        first, *rest = (op for d in embedding.stem for op in dense_operations("stem", d, patches))
+        first, *rest = _dense("stem", embedding.stem, patches)
         assert isinstance(first, Contraction)
         yield from (replace(first, reads_data=True), *rest)
+    if embedding.text:
+        first, *rest = _dense("text", embedding.text, shard.of_text.own_tokens)
+        assert isinstance(first, Contraction)
+        yield from (replace(first, reads_data=True), *rest)
+    yield from _dense("conditions", embedding.conditions, shard.run.sequences)
+    yield from _vectors(embedding.vectors)
     if vectors := embedding.class_tokens + embedding.spare_vectors:
         rows = shard.run.sequences * embedding.class_tokens
         yield Lookup(
@@ -111,15 +119,16 @@ def _layer_inputs(spec: LayerInputs, shard: Shard) -> Iterator[Operation]:
     )
 
 
-def _block(block: Block, shard: Shard) -> Iterator[Operation]:
-    stream = shard.own_tokens * shard.width
+def _block(block: Block, whole: Shard) -> Iterator[Operation]:
     for branch in block.branches:
+        shard = _shard_of(branch, whole)
+        stream = shard.own_tokens * shard.width
+        yield from _dense("modulation", branch.modulation, shard.run.sequences)
         stays = isinstance(branch.mixer, Experts) and shard.split.plain_experts
         if (inputs := branch.streams * branch.reads_sums) > 1:
             read = inputs * stream
             yield Elementwise(name="join streams", kind="activation", read=read, output=stream)
-        for layer in branch.side:
-            yield from dense_operations("side", layer, shard.own_tokens)
+        yield from _dense("side", branch.side, shard.own_tokens)
         yield from shard.norm("input norm", branch.pre_norm, feeds_matmul=not stays)
         match branch.mixer:
             case Attention():
@@ -157,6 +166,22 @@ def _block(block: Block, shard: Shard) -> Iterator[Operation]:
         yield from shard.norm("sum norm", branch.sum_norm)
 
 
+def _shard_of(branch: Branch, shard: Shard) -> Shard:
+    if branch.tokens != "own":
+        shard = shard.of_text if branch.tokens == "text" else shard.with_text
+    return replace(shard, width=branch.width) if branch.width else shard
+
+
+def _dense(name: str, layers: tuple[Dense, ...], rows: Column) -> Iterator[Operation]:
+    for layer in layers:
+        yield from dense_operations(name, layer, rows)
+
+
+def _vectors(weights: int) -> Iterator[Operation]:
+    if weights:
+        yield Elementwise(name="scales", kind="residual", read=0, output=0, weights=weights)
+
+
 def _idle(operations: list[Operation]) -> list[Operation]:
     weights = sum(op.weights for op in operations if not isinstance(op, Collective))
     skip = Elementwise(name="skip", kind="residual", read=0, output=0, kept=True)
@@ -166,14 +191,13 @@ def _idle(operations: list[Operation]) -> list[Operation]:
 def _head(head: Head, shard: Shard) -> Iterator[Operation]:
     columns = _vocabulary_slice(head.vocabulary, shard)
     table_width = head.table_width or head.reads or shard.width
-    if head.vectors:
-        yield Elementwise(name="scales", kind="residual", read=0, output=0, weights=head.vectors)
+    yield from _vectors(head.vectors)
+    yield from _dense("modulation", head.modulation, shard.run.sequences)
     yield from shard.norm("final norm", head.norm, feeds_matmul=True)
     if head.pool != 1:
         pooled = shard.run.query_len / head.pool if head.pool else 1
         shard = replace(shard, run=replace(shard.run, query_len=pooled))
-    for layer in head.dense:
-        yield from dense_operations("head", layer, shard.own_tokens)
+    yield from _dense("head", head.dense, shard.own_tokens)
     if not head.vocabulary:
         return
     # Each prediction further ahead goes through the same head.

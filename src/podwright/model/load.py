@@ -14,8 +14,16 @@ from podwright.base.paths import existing_path
 from podwright.model.counts import parameters
 from podwright.model.read.checkpoint import MODELOPT_CONFIG, read_checkpoint
 from podwright.model.read.configs import is_known
+from podwright.model.read.denoisers import is_diffusers_config
 from podwright.model.read.gguf import read_gguf
 from podwright.model.read.hub import Address, Snapshot, address_in, gguf_file, open_snapshot, opened
+from podwright.model.read.pipelines import (
+    INDEX,
+    pipeline_sources,
+    read_denoiser,
+    read_pipeline,
+    read_pipeline_preset,
+)
 from podwright.model.read.spec_file import read_whole_spec
 from podwright.model.read.toml_spec import preset_names, preset_sources, read_preset, read_spec
 from podwright.model.read.weight_files import headers_in
@@ -42,7 +50,7 @@ def load_model(argument: ModelSource) -> ModelSpec:
         )
     text, path = os.fspath(argument), existing_path(argument)
     if is_preset(argument):
-        model = read_preset(text.lower())
+        model = _preset(text.lower())
         clash = (f"This is the preset. For the local {text}, write ./{text}.",) if path else ()
         return replace(model, notes=model.notes + clash)
     if path:
@@ -65,11 +73,19 @@ def load_model(argument: ModelSource) -> ModelSpec:
     cure = (
         "Give a config.json, a GGUF file, a hub id (org/name), a TOML spec or one of these presets"
     )
-    raise unknown("model", text, preset_names(), f"{cure}: {', '.join(preset_names())}.")
+    raise unknown("model", text, all_presets(), f"{cure}: {', '.join(all_presets())}.")
+
+
+def all_presets() -> list[str]:
+    return [*preset_names(), *pipeline_sources()]
+
+
+def _preset(name: str) -> ModelSpec:
+    return read_preset(name) if name in preset_names() else read_pipeline_preset(name)
 
 
 def is_preset(argument: Source) -> bool:
-    return isinstance(argument, str) and argument.lower() in preset_names()
+    return isinstance(argument, str) and argument.lower() in all_presets()
 
 
 def hub_address(argument: Source) -> Address | None:
@@ -83,13 +99,14 @@ def hub_address(argument: Source) -> Address | None:
 def _from_hub(address: Address) -> ModelSpec:
     """Where the hub does not answer, the preset that was read from it stands in."""
     try:
-        snapshot = open_snapshot(address, CONFIG)
+        snapshot = open_snapshot(address, CONFIG, INDEX)
     except InputError:
-        presets = (name for name, source in preset_sources().items() if source == str(address))
+        sources = preset_sources() | pipeline_sources()
+        presets = (name for name, source in sources.items() if source == str(address))
         if (name := next(presets, None)) is None:
             raise
         model, note = (
-            read_preset(name),
+            _preset(name),
             f"The hub did not give {address}, so this is the preset that was read from it.",
         )
         return replace(model, notes=(note, *model.notes))
@@ -97,7 +114,11 @@ def _from_hub(address: Address) -> ModelSpec:
 
 
 def read_snapshot(snapshot: Snapshot, *, with_tensors: bool = True) -> ModelSpec:
-    name, config = snapshot.name, read_json(snapshot.folder / CONFIG)
+    name, folder = snapshot.name, snapshot.folder
+    if (folder / INDEX).exists():
+        return read_pipeline(folder, name, snapshot.repository, snapshot.fetch)
+    if is_diffusers_config(config := read_json(folder / CONFIG)):
+        return _within_limits(read_denoiser(config, name, name), name)
     headers = snapshot.headers if with_tensors else lambda: None
     modelopt = partial(_modelopt, snapshot.folder, snapshot.fetch)
     return _within_limits(
@@ -116,15 +137,22 @@ def _read_path(path: Path) -> ModelSpec:
         )
     if suffix == ".gguf":
         return read_gguf(str(path), path.stem, _opened)
+    if path.name == INDEX or (path.is_dir() and (path / INDEX).is_file()):
+        root = (path if path.is_dir() else path.parent).resolve()
+        return read_pipeline(root, root.name, str(root), lambda file: (root / file).is_file())
     is_checkpoint = path.is_dir() or suffix == ".safetensors"
     if is_checkpoint:
         path = (path if path.is_dir() else path.parent) / CONFIG
     folder, config, is_own = path.parent, read_json(path), path.name == CONFIG
+    name = (is_own and folder.resolve().name) or path.stem
+    if is_diffusers_config(config):
+        is_part = name in ("transformer", "transformer_2")
+        return read_denoiser(config, (is_part and folder.resolve().parent.name) or name, str(path))
     # A config.json of a known family stands alone, whatever state its weights are in.
     has_tensors = is_checkpoint or (is_own and not is_known(config))
     return read_checkpoint(
         config,
-        (is_own and folder.resolve().name) or path.stem,
+        name,
         str(path),
         lambda: headers_in(folder) if has_tensors else None,
         partial(_modelopt, folder, lambda file: is_own and (folder / file).is_file()),

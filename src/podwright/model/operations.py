@@ -31,6 +31,7 @@ class Pass:
     query_len: Column
     context_len: Column  # the keys in reach, the queries' own included
     source_len: Column = 0  # the positions that cross-attention sees
+    shares_source: bool = False  # every rank of cp holds them all
     document_len: int = 0  # of those in a packed sequence, which attention does not cross
     decoding: bool = False  # latents and the source's keys are then read from the cache as they are
 

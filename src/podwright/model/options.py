@@ -21,5 +21,21 @@ Images = Annotated[
 ]
 ImageSize = Annotated[
     Size | None,
-    Option("PIXELS", "An image's side.", "Image size", "the model's", group="Other inputs"),
+    Option(
+        "PIXELS",
+        "An image's side. For a diffusion model, also width by height, like 1280x720.",
+        "Image size",
+        "the model's",
+        group="Other inputs",
+    ),
+]
+Frames = Annotated[
+    Size | None,
+    Option("N", "Of a video model's clip.", "Frames", "the model's", group="Other inputs"),
+]
+PromptTokens = Annotated[
+    Size | None,
+    Option(
+        "N", "That a diffusion model reads.", "Prompt tokens", "the model's", group="Other inputs"
+    ),
 ]

@@ -1,7 +1,7 @@
 """One chip's share of a pass, and the operations that all kinds of layer have in common."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +26,18 @@ class Shard:
     def own_tokens(self) -> Column:
         """Tokens between the matmuls, where sequence parallelism splits them over tp."""
         return self.tokens / np.where(self.split.sequence_parallel, self.split.tp, 1)
+
+    @property
+    def of_text(self) -> "Shard":
+        """A denoiser's text, as a sequence of its own."""
+        return self._of_length(self.run.source_len)
+
+    @property
+    def with_text(self) -> "Shard":
+        return self._of_length(self.run.query_len + self.run.source_len)
+
+    def _of_length(self, length: Column) -> "Shard":
+        return replace(self, run=replace(self.run, query_len=length, context_len=length))
 
     def norm(
         self,

@@ -93,8 +93,10 @@ class Attention(Record):
     values_from_keys: bool = False  # one projection gives both
     borrows_kv: bool = False  # it reads an earlier layer's keys and values, and caches none
     sinks: bool = False  # one learned logit a head
-    # Earlier positions, every position, or every position of the tower before this one.
-    sees: Literal["past", "all", "source"] = "past"
+    # Earlier positions, every position, or every position of the tower before this one or of a
+    # denoiser's text. In a two-stream block, "joint" attends once for both streams, and "beside"
+    # holds the text's projections for that.
+    sees: Literal["past", "all", "source", "joint", "beside"] = "past"
     key_bias: bool = True  # False takes the keys out of qkv_bias
     output_gate: bool = False  # a second projection of the queries' size multiplies the output
     distance_buckets: CountOrZero = 0  # rows of a table of learned biases on the scores
@@ -103,6 +105,8 @@ class Attention(Record):
     head_gate: bool = False  # as output_gate, with one number for each head
     top_keys: Count | None = None  # a query attends to this many chosen keys
     indexer: Indexer | None = None  # chooses them
+    has_output: bool = True  # the last two-stream block may drop its text
+    image_keys: CountOrZero = 0  # beside the source's, with projections of their own
 
     def __post_init__(self) -> None:
         _require(not self.indexer or bool(self.top_keys), "an indexer has no top_keys to choose")
@@ -301,6 +305,11 @@ class Branch(Record):
     reads_sums: Annotated[int, Ge(1), Le(64)] = 1  # of earlier layers, which its input weighs
     side: Annotated[tuple[Dense, ...], Len(0, 8)] = ()  # small matmuls beside the mixer
     vectors: CountOrZero = 0  # further weights that act element by element
+    # The rest are a denoiser's.
+    tokens: Literal["own", "text", "both"] = "own"
+    width: Count | None = None  # of the text's stream, where it is not the tower's
+    # Once for a sequence, they turn the time step into an adaptive norm's shifts, scales and gates.
+    modulation: Annotated[tuple[Dense, ...], Len(0, 8)] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -352,6 +361,10 @@ class Embedding(Record):
     class_tokens: CountOrZero = 0  # learned, and set before the patches
     spare_vectors: CountOrZero = 0  # that only pre-training reads, such as a mask's
     tables: Annotated[tuple[Table, ...], Len(0, 8)] = ()
+    # A denoiser's: for each token of its text, and once for a sequence, as for the time step.
+    text: Annotated[tuple[Dense, ...], Len(0, 8)] = ()
+    conditions: Annotated[tuple[Dense, ...], Len(0, 16)] = ()
+    vectors: CountOrZero = 0  # as a branch's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -368,6 +381,7 @@ class Head(Record):
     reads: Count | None = None  # the width that the logits read, where pooling or dense changes it
     vectors: CountOrZero = 0  # as a branch's
     predictions: Annotated[int, Ge(1), Le(16)] = 1  # the tokens ahead that it is trained on
+    modulation: Annotated[tuple[Dense, ...], Len(0, 8)] = ()  # as a branch's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -378,6 +392,7 @@ class Tower(Record):
     head: Head
     length: Count | None = None  # its positions, where they are not the sequence's
     patch_side: Count | None = None  # the pixels along a side of one position
+    text_length: CountOrZero = 0  # the prompt's tokens that a denoiser reads
 
     def __post_init__(self) -> None:
         tables = {(end.vocabulary, end.table_width) for end in (self.embedding, self.head)}
@@ -425,8 +440,76 @@ class Quantization(Record):
         return (Stored(part=part, share=share, bits=bits, operands=self.operands),) if share else ()
 
 
+@dataclass(frozen=True, kw_only=True)
+class Convolution(Record):
+    """Of a VAE. Each position of its output stands for a square of pixels in some frames."""
+
+    inputs: Count
+    outputs: Count
+    taps: Count
+    side: Count  # of that square
+    stride: Count  # those frames
+    repeats: Count = 1
+    bias: bool = True
+    skips_first: bool = False  # frame
+    norm_vectors: CountOrZero = 0  # of the norm on its input, if there is one
+    attends: Literal["frame", "clip", "time"] | None = None  # it gives queries, keys and values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vae(Record):
+    """It turns pixels into latents and back. A clip's first frame has a latent to itself."""
+
+    name: str
+    encoder: Annotated[tuple[Convolution, ...], Len(1, 256)]
+    decoder: Annotated[tuple[Convolution, ...], Len(1, 256)]
+    channels: Count  # of a latent
+    side: Count  # the pixels along a side of one latent
+    stride: Count = 1  # the frames of one latent
+    tile: tuple[Count, Count]  # width and height in pixels, when it is tiled
+    tile_step: tuple[Count, Count]
+    chunk: CountOrZero = 0  # the frames that it takes at once; 0 for all
+    chunk_step: CountOrZero = 0  # where chunks overlap, and so keep no cache of earlier frames
+    pads: bool = False  # it decodes the first latent to a whole stride too, and drops frames
+    is_fp32: bool = False  # as its makers run it
+    is_tiled: bool = False  # the same
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoder(Record):
+    """A frozen model that reads the prompt, or the image from which a clip starts."""
+
+    name: str
+    tower: Tower
+    reads: Literal["prompt", "start of prompt", "image"] = "prompt"
+    idle_parameters: Annotated[int, Ge(0), Le(10**15)] = 0  # loaded with it, and never run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pipeline(Record):
+    """What surrounds a denoiser, and the output that is asked of it."""
+
+    name: str  # of diffusers' class
+    encoders: Annotated[tuple[Encoder, ...], Len(0, 4)] = ()
+    vae: Vae
+    patch: tuple[Count, Count]  # the latents of a token: in time, and along a side
+    width: Count  # in pixels
+    height: Count
+    frames: Count = 1
+    frames_per_s: Count | None = None  # None for a model of images
+    most_side: Count | None = None  # in pixels, where a table of positions ends
+    steps: Count  # as its makers sample
+    guided: bool  # with a second pass in each step, on an empty prompt
+    batches_guidance: bool = False  # both passes run as one batch
+    starts_from_image: bool = False
+    denoisers: Annotated[int, Ge(1), Le(2)] = 1  # of one shape, each for some of the steps
+    makers_keep_fp32: bool = False  # their own code holds the denoiser so, under autocast
+    source: str | None = None  # the hub id or folder that diffusers loads
+    assumed: str | None = None  # the preset that stands in for all but the denoiser
+
+
 # A vision-language model is a decoder, and a speech model an encoder-decoder.
-Kind = Literal["decoder", "encoder", "encoder-decoder", "vision model"]
+Kind = Literal["decoder", "encoder", "encoder-decoder", "vision model", "diffusion model"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -449,6 +532,13 @@ class ModelSpec(Record):
     is_derived: bool = False  # from its tensors' names and shapes, with no family to go by
     # Whoever describes a model says what it is. Only the first files of version 1 do not.
     declared_kind: Kind | None = field(default=None, compare=False)
+    pipeline: Pipeline | None = None  # around a diffusion model, whose one tower is its denoiser
+
+    def __post_init__(self) -> None:
+        denoises = self.declared_kind == "diffusion model"
+        _require(denoises == bool(self.pipeline), "a diffusion model, and no other, has a pipeline")
+        has_one_tower = len(self.towers) == 1 and bool(self.decoder.length)
+        _require(has_one_tower or not denoises, "a denoiser is not one tower with a length")
 
     @property
     def kind(self) -> Kind:
@@ -460,7 +550,7 @@ class ModelSpec(Record):
         takes = {
             "target_len": self.kind == "encoder-decoder",
             "images": self.vision is not None,
-            "image_size": bool(self.towers[0].patch_side),
+            "image_size": bool(self.towers[0].patch_side or self.pipeline),
         }
         return frozenset(name for name, taken in takes.items() if taken)
 

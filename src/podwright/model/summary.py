@@ -9,6 +9,13 @@ from podwright.base.files import Source, write_whole
 from podwright.base.results import Result
 from podwright.model import counts
 from podwright.model.inputs import fixed_length, image_side, predicting
+from podwright.model.pipeline import (
+    convolution_flops,
+    encoder_model,
+    encoder_parameters,
+    pipeline_parameters,
+    vae_parameters,
+)
 from podwright.model.spec import (
     AnyAttention,
     Attention,
@@ -21,13 +28,20 @@ from podwright.model.spec import (
     Mixer,
     Mlp,
     ModelSpec,
+    Pipeline,
     ShortConvolution,
     StateSpace,
     Tower,
 )
 from podwright.model.towers import image_tokens
 
-_ATTENTION = {"past": "attention", "all": "two-way attention", "source": "cross-attention"}
+_ATTENTION = {
+    "past": "attention",
+    "all": "two-way attention",
+    "source": "cross-attention",
+    "joint": "joint attention of two streams",
+}
+_TOKENS = {"own": "", "text": ", on the text", "both": ", on latents and text"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +50,31 @@ class TowerSummary:
     width: int  # of a convolutional network, its last stage's
     positions: int | None  # where an image's or a clip's size fixes them
     mixers: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartSummary:
+    name: str
+    parameters: int
+    flops: float  # for one prompt, or to decode one output
+
+
+@dataclass(frozen=True, kw_only=True)
+class PipelineSummary:
+    """Of a diffusion model, for one output."""
+
+    name: str  # of diffusers' class
+    parameters: int  # of all its parts
+    denoisers: int
+    width_pixels: int
+    height_pixels: int
+    frames: int
+    text_tokens: int
+    steps: int
+    guidance: str
+    pass_flops: float  # of the denoiser
+    encoders: list[PartSummary]
+    vae: PartSummary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +91,7 @@ class ModelSummary(Result, shown_by="lookup.model"):
     context_length: int | None
     mixers: dict[str, int]  # each kind of attention or MLP in words, and in how many layers
     notes: list[str]
-    kind: str  # decoder, encoder, encoder-decoder or vision model
+    kind: str  # decoder, encoder, encoder-decoder, vision model or diffusion model
     state_bytes: int | None  # that recurrent layers keep for a sequence of any length
     input_positions: int | None  # where an image's or a clip's size fixes them
     image_tokens: int | None  # that the images add to a sequence
@@ -64,6 +103,7 @@ class ModelSummary(Result, shown_by="lookup.model"):
     derived: bool  # from its tensors, with no family to go by
     prediction_layers: int  # for multi-token prediction, which the counts leave out
     prediction_parameters: int
+    pipeline: PipelineSummary | None
     spec: ModelSpec = field(repr=False)
 
     def save(self, path: Source) -> None:
@@ -80,10 +120,12 @@ class ModelSummary(Result, shown_by="lookup.model"):
 def model_summary(spec: ModelSpec) -> ModelSummary:
     tower, towers = spec.decoder, [_tower_summary(each) for each in spec.towers]
     mixers = sum((Counter(each.mixers) for each in towers), Counter[str]())
+    # A denoiser's own file describes that one, whatever pipeline is assumed around it.
+    copies = spec.pipeline.denoisers if spec.pipeline and not spec.pipeline.assumed else 1
     return ModelSummary(
         name=spec.name,
         family=spec.family,
-        parameters=counts.parameters(spec),
+        parameters=copies * counts.parameters(spec),
         active_parameters=counts.active_parameters(spec),
         kv_bytes_per_token=counts.kv_bytes_per_token(spec),
         layers=sum(each.layers for each in towers),
@@ -106,12 +148,46 @@ def model_summary(spec: ModelSpec) -> ModelSummary:
         prediction_layers=len(spec.prediction_layers),
         prediction_parameters=counts.parameters(predicting(spec, len(spec.prediction_layers)))
         - counts.parameters(spec),
+        pipeline=_pipeline_summary(spec, spec.pipeline) if spec.pipeline else None,
         spec=spec,
     )
 
 
+def _pipeline_summary(spec: ModelSpec, pipeline: Pipeline) -> PipelineSummary:
+    return PipelineSummary(
+        name=pipeline.name,
+        parameters=pipeline_parameters(spec),
+        denoisers=pipeline.denoisers,
+        width_pixels=pipeline.width,
+        height_pixels=pipeline.height,
+        frames=pipeline.frames,
+        text_tokens=spec.decoder.text_length,
+        steps=pipeline.steps,
+        guidance="cfg" if pipeline.guided else "none",
+        pass_flops=counts.forward_flops(spec, 1),
+        encoders=[
+            PartSummary(
+                name=each.name,
+                parameters=encoder_parameters(each),
+                flops=counts.forward_flops(encoder_model(each), 1),
+            )
+            for each in pipeline.encoders
+        ],
+        vae=PartSummary(
+            name=pipeline.vae.name,
+            parameters=vae_parameters(pipeline.vae),
+            flops=convolution_flops(pipeline, "decoder"),
+        ),
+    )
+
+
 def _tower_summary(tower: Tower) -> TowerSummary:
-    mixers = Counter(_in_words(branch.mixer) for block in tower.blocks for branch in block.branches)
+    mixers = Counter(
+        _in_words(branch.mixer) + _TOKENS[branch.tokens]
+        for block in tower.blocks
+        for branch in block.branches
+        if not (isinstance(branch.mixer, Attention) and branch.mixer.sees == "beside")
+    )
     return TowerSummary(
         layers=len(tower.blocks), width=tower.width, positions=tower.length, mixers=dict(mixers)
     )

@@ -85,7 +85,8 @@ def whole_passes(
             sequences=sequences * (model.images if model.images and not index else 1),
             query_len=length,
             context_len=length,
-            source_len=sizes[0],
+            source_len=model.decoder.text_length if model.pipeline else sizes[0],
+            shares_source=model.pipeline is not None,
             document_len=document_len,
         )
         for index, length in enumerate(sizes)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -114,8 +114,11 @@ class Snapshot:
         return found is not None
 
 
-def open_snapshot(address: Address, name: str) -> Snapshot:
-    """The revision's commit, with the file `name`. The cache answers when the hub does not."""
+def open_snapshot(address: Address, name: str, *others: str) -> Snapshot:
+    """The revision's commit, with the file `name`, or else one of the `others`.
+
+    The cache answers when the hub does not.
+    """
     import huggingface_hub as hub
     from huggingface_hub import errors
 
@@ -140,6 +143,9 @@ def open_snapshot(address: Address, name: str) -> Snapshot:
     except errors.RevisionNotFoundError:
         problem = "has no such revision. Check the branch, tag or commit"
     except errors.EntryNotFoundError:
+        for other in others:
+            with suppress(InputError):
+                return open_snapshot(address, other)
         problem = f"has no {name}. Name one of its GGUF files, like {repository}:Q4_K_M"
     except errors.OfflineModeIsEnabled:
         problem = "is neither a path nor cached, and HF_HUB_OFFLINE is set. Unset it"
@@ -151,9 +157,10 @@ def open_snapshot(address: Address, name: str) -> Snapshot:
             )
         else:
             problem = f"is not a path, and the hub cannot be reached ({cause}). Check the network"
-    cached = hub.try_to_load_from_cache(repository, name, revision=revision)
-    if isinstance(cached, str):
-        return Snapshot(repository, Path(cached).parent, problem, str(address))
+    for each in (name, *others):
+        cached = hub.try_to_load_from_cache(repository, each, revision=revision)
+        if isinstance(cached, str):
+            return Snapshot(repository, Path(cached).parent, problem, str(address))
     raise InputError(f"{address} {problem}, or give the path of a local {name}.")
 
 

@@ -64,5 +64,9 @@ def read_whole_spec(content: dict[str, Any], origin: str) -> ModelSpec:
         body["towers"] = list(map(filled, body["towers"]))
     if "vision" in body:
         body["vision"] = filled(body["vision"])
+    match body.get("pipeline"):
+        case {"encoders": list(encoders)}:
+            for encoder in (each for each in encoders if isinstance(each, dict)):
+                encoder["tower"] = filled(encoder.get("tower"))
     body["prediction_layers"] = named(body.get("prediction_layers", []))
     return from_data(ModelSpec, body, origin)

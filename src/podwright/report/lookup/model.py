@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from podwright.base.words import plural
-from podwright.model.summary import ModelSummary
+from podwright.model.pipeline import output_in_words
+from podwright.model.summary import ModelSummary, PipelineSummary
 from podwright.report.document import (
     Document,
     Row,
@@ -27,6 +28,8 @@ def document(model: ModelSummary) -> Document:
         *_ends(model),
         *_prediction(model),
     ]
+    if model.pipeline:
+        rows = [*_pipeline(model, model.pipeline)]
     return Document(
         title=model.name,
         question=f"{model.name}, of the family {model.family}",
@@ -39,6 +42,24 @@ def document(model: ModelSummary) -> Document:
             ({"Kind": mixer, "Layers": layers} for mixer, layers in model.mixers.items()),
         ),
     )
+
+
+def _pipeline(model: ModelSummary, pipeline: PipelineSummary) -> Iterator[Row]:
+    each = " in each of two, which take turns" if pipeline.denoisers > 1 else ""
+    yield "Denoiser", f"{model.active_parameters:,} parameters{each}"
+    yield from _towers(model)
+    for place, part in enumerate(pipeline.encoders):
+        yield "" if place else "Encoders", f"{part.name}, {part.parameters:,} parameters"
+    yield "VAE", f"{pipeline.vae.name}, {pipeline.vae.parameters:,} parameters"
+    yield "In all", f"{pipeline.parameters:,} parameters"
+    assert model.spec.pipeline
+    text = f", and {pipeline.text_tokens:,} of text" if pipeline.text_tokens else ""
+    output = output_in_words(model.spec.pipeline, 1)
+    yield "Output", f"{output}, as {model.input_positions:,} tokens{text}"
+    passes = "two passes" if pipeline.guidance == "cfg" else "one pass"
+    steps = f"{plural(pipeline.steps, 'step')} of {passes}"
+    one, decoding = (f"{each / 1e12:,.1f}" for each in (pipeline.pass_flops, pipeline.vae.flops))
+    yield "Work", f"{steps}, {one} TFLOP a pass, and {decoding} TFLOP to decode"
 
 
 def _memory(model: ModelSummary) -> Iterator[Row]:
