@@ -40,10 +40,12 @@ def test_mixtral_without_expert_parallelism_is_told_to_use_it():
 
 
 def test_a_fusion_that_only_saves_launches_is_doubted_on_the_screen():
-    host_bound = diagnose(MIXTRAL, on="16xh100", measured="10s")
-    assert "likely gain less: --moe-router-fusion" in host_bound.notes[-1]
-    chip_bound = diagnose(MIXTRAL, on="16xh100", measured="10s", seq_len="32k")
-    assert not any("likely gain less" in note for note in chip_bound.notes)
+    found = mixtral(measured="10s")
+    (router,) = (each for each in found.suggestions if "router-fusion" in each.words)
+    assert router.least_speedup == pytest.approx(1, abs=0.03)  # its kernels move next to nothing
+    assert f"×{router.least_speedup:.2f} to {router.speedup:.2f}" in found._repr_html_()
+    first = found.suggestions[0]
+    assert first.least_speedup == pytest.approx(first.speedup)
 
 
 @pytest.mark.parametrize(

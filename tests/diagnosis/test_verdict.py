@@ -6,6 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 import podwright
+from podwright.frameworks.read.formats import read_setup
 from tests.cli.running import app
 from tests.frameworks.read.files import megatron, saved
 
@@ -72,7 +73,7 @@ def test_methods_and_trained_modules_are_priced(tmp_path):
 def test_a_reference_under_zero_2_is_not_called_safe_without_room(tmp_path):
     """github.com/hiyouga/LlamaFactory/issues/1383 ran out of memory."""
     text = f"{FACTORY}stage: dpo\nfinetuning_type: full\nbf16: true\ndeepspeed: "
-    assert diagnosed(tmp_path, f"{text}zero2.json", on="8xa100-80gb").fit is None
+    assert diagnosed(tmp_path, f"{text}zero2.json", on="8xa100-80gb").fit == "tight"
     assert diagnosed(tmp_path, f"{text}zero3.json", on="8xa100-80gb").fit == "safe"
 
 
@@ -80,9 +81,11 @@ def test_unsloth_holds_64k_tokens_on_one_chip(tmp_path):
     """github.com/hiyouga/LlamaFactory/issues/3638 ran in about 80 GB, in 2024."""
     text = "model_name_or_path: Meta-Llama-3-8B\ncutoff_len: 65536\nuse_unsloth: true\n"
     text += "quantization_bit: 4\nper_device_train_batch_size: 1"
-    assert diagnosed(tmp_path, text, on="1xa100-80gb").fit == "safe"
+    now = diagnosed(tmp_path, text, on="1xa100-80gb")
+    assert now.fit == "safe"
     then = diagnosed(tmp_path, text, on="1xa100-80gb", stack="unsloth:2024").estimate
     assert then.peak_memory_gib * 2**30 == pytest.approx(80e9, rel=0.15)
+    assert f"needs {then.peak_memory_gib:.1f} GiB: give --stack unsloth:2024" in now.notes[-1]
 
 
 def test_a_recipe_that_trains_and_then_predicts_keeps_its_verdict(tmp_path):
@@ -171,3 +174,47 @@ def test_each_trainer_has_its_own_defaults():
     tuned = podwright.estimate("llama-3-8b", "2xh100", seq_len=1024, batch=2, stack="torchtune")
     assert tuned.optimizer == "adamw-bf16"
     assert podwright.estimate("qwen3-8b", "1xh100", **job, stack="automodel").optimizer == "adamw"
+
+
+MOE = "base_model: Qwen3-30B-A3B\nadapter: qlora\nload_in_4bit: true\nlora_r: 16\n"
+
+
+def test_a_tools_own_list_of_linear_modules_misses_joined_experts(tmp_path):
+    """Axolotl lists the names of nn.Linear modules. Each of 48 layers has four, in attention."""
+    found = diagnosed(tmp_path, f"{MOE}lora_target_linear: true", on="1xl40s")
+    assert found.estimate.trainable_parameters == 48 * 16 * 2 * ((2048 + 4096) + (2048 + 512))
+    assert any("only attention gets adapters" in note for note in found.notes)
+    assert any("give --stack axolotl:2025" in note for note in found.notes)
+    assert "true, lora_target_linear: false" in found.suggestions[0].words
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"{AXOLOTL}adapter: qlora\nlora_r: 8", "needs load_in_4bit"),
+        (f"{MOE}lora_target_linear: true\nquantize_moe_experts: true", "in place of"),
+        (f"{FACTORY}stage: dpo\nneat_packing: true", "only for the stage sft"),
+    ],
+)
+def test_what_a_tool_refuses_to_start_is_said(tmp_path, text, cause):
+    (caution,) = read_setup(saved(tmp_path, "a.yaml", text)).cautions
+    assert "refuses to start" in caution
+    assert cause in caution
+
+
+def test_a_fused_loss_is_neither_priced_nor_offered_for_preferences(tmp_path):
+    found = diagnosed(tmp_path, f"{LORA}rl: dpo\ncut_cross_entropy: true", on="1xrtx-4090")
+    assert found.estimate.loss == "full"
+    assert found.fit != "safe"
+    assert not any("loss" in each.options for each in found.suggestions)
+
+
+def test_a_base_that_trl_loads_in_fp32_is_cured_by_its_dtype(tmp_path):
+    text = "model_name_or_path: Qwen3-8B\nuse_peft: true\nper_device_train_batch_size: 1"
+    found = diagnosed(tmp_path, text, on="1xrtx-4090", lengths="~800x300", epochs=2)
+    cure = found.suggestions[0]
+    assert (found.fit, cure.words, cure.learning) == ("over", "dtype: bfloat16", None)
+    assert found.estimate.peak_memory_gib - cure.peak_memory_gib > 0.95 * 2 * 8.19e9 / 2**30
+    page = found._repr_html_()
+    assert "On 800 samples, 2 epochs take" in page
+    assert "tokens are estimated" in page

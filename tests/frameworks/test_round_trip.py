@@ -106,3 +106,30 @@ def test_what_a_tool_cannot_express_goes_to_the_trainers_script_or_is_refused():
     with pytest.raises(podwright.InputError, match="axolotl"):
         podwright.export(pairs)
     assert "rl: orpo" in podwright.export(pairs, "axolotl").text
+
+
+def test_a_variant_of_a_loss_is_exported_as_itself_or_refused(tmp_path):
+    asked = {"model": "llama-3.2-1b", "on": "1xh100", "lora": 8, **SIZES}
+    podwright.estimate(method="ipo", **asked).save(tmp_path / "plan.json")
+    assert "--loss_type ipo" in podwright.export(tmp_path / "plan.json").text
+    assert "rl: ipo" in podwright.export(tmp_path / "plan.json", "axolotl").text
+    with pytest.raises(podwright.InputError, match=r"cannot express .*cpo"):
+        podwright.export(podwright.estimate(method="cpo", stack="axolotl", **asked))
+
+
+@pytest.mark.parametrize(("given", "base"), [({}, "bf16"), ({"base_precision": "nf4"}, "nf4")])
+def test_a_trainer_that_nobody_named_is_priced_as_its_export_runs(given, base):
+    asked = {"model": "llama-3.2-1b", "on": "1xh100", "lora": 8, **SIZES, **given}
+    plain, scored = podwright.estimate(**asked), podwright.estimate(method="reward", **asked)
+    assert (scored.stack, scored.base_precision) == ("trl:2026", base)
+    assert scored.memory_gib["weights"] < 1.01 * plain.memory_gib["weights"]
+    written = podwright.export(scored)
+    assert "--dtype bfloat16" in written.text
+    assert not any("was priced for" in note for note in written.notes)
+
+
+def test_fp8_in_a_tool_for_fine_tuning_needs_the_compiler(tmp_path):
+    with pytest.raises(podwright.InputError, match=r"whole dense model with .*compile"):
+        podwright.plan("llama-3.2-1b", "1xh100", stack="llama-factory", precision="fp8", **SIZES)
+    recipe = saved(tmp_path, "a.yaml", "base_model: Llama-3.2-1B\nfp8: true")
+    assert "torch_compile" in podwright.diagnose(recipe, on="1xh100").withheld.reasons[0]

@@ -113,7 +113,7 @@ def estimate(
         else setting_for(on, options, site or saved.profile)
     )
     if data is not None:
-        options = TuningOptions(method=saved.method) | options
+        options = TuningOptions(method=saved.variant or saved.method) | options
     spec = new_model or saved.model
     options = _with_data(options, data, columns, tokenizer, model or spec.name, spec)
     changed = saved.options(options, new_cluster=on is not None, new_model=new_model)

@@ -1,6 +1,7 @@
 """`Diagnosis`: why a run that someone already has is slow, or out of memory."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
@@ -60,8 +61,9 @@ from podwright.training.search.ranking import complete
 from podwright.training.search.space import NoLayoutError
 from podwright.training.trust import Fit
 
-_HOST_BOUND = 0.1  # of a step
-_IMPLIED = ("widens_weights",)  # by the tool, and so no setting of the file
+_OTHER_MEMORY = 1.5  # a factor by which an older release differs, and is then worth a note
+_YEARS_BACK = 2
+_IMPLIED = ("widens_weights", "lists_linears")  # by the tool, and so no setting of the file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +75,7 @@ class Suggestion:
     purpose: str  # memory or speed
     step_time_s: float
     speedup: float  # below 1, it is slower
+    least_speedup: float  # if a fused kernel saves the host no time, which no run has tested
     peak_memory_gib: float
     host_memory_gib: float  # that a node needs for what is offloaded
     fit: Fit
@@ -164,7 +167,7 @@ def diagnosis_of(
         suggestions=suggestions,
         overflow=overflow_of(estimate),
         measured=timing_of(read.measured_s, estimate),
-        notes=(*setup.notes, *_notes(estimate, suggestions)),
+        notes=(*setup.notes, *_notes(settings, estimate), *_older(settings, estimate, constants)),
         estimate=estimate,
     )
 
@@ -229,6 +232,8 @@ def _wanted(settings: Settings) -> str:
 
 def _logged(setup: Setup, path: Source, cluster: Cluster) -> tuple[Setup, Log]:
     """With the last start in the log."""
+    if expanded(path).is_dir():  # the Trainer's output_dir
+        path = expanded(path) / "trainer_state.json"
     if not (logs := logs_in(expanded(path), read_log_text(expanded(path)))):
         raise InputError(f"{path} holds no training steps. Give --log {LOGS}.")
     if logs[-1].framework != framework_of(setup):
@@ -265,7 +270,13 @@ def _suggestions(
         for tweak in speedups(found, job, now)
         if estimate.fits or "measured" in settings or tweak.parts.fits(job)
     ]
-    for tweak in one_a_knob([*first, *for_memory, *faster]):
+
+    def at_worst_s(tweak: Tweak) -> float:
+        """With as long a wait for the host as before, if it fuses kernels."""
+        saved_s = max(now.time_s["launches"] - tweak.parts.time_s["launches"], 0)
+        return tweak.parts.step_s + (saved_s if tweak.change.knob in FUSIONS else 0)
+
+    for tweak in one_a_knob([*first, *for_memory, *sorted(faster, key=at_worst_s)]):
         (after,) = estimates(tweak.pricer, tweak.row, None, profile)
         yield Suggestion(
             words=words(tweak) or "",
@@ -273,6 +284,7 @@ def _suggestions(
             purpose="memory" if any(tweak is cure for cure in for_memory) else "speed",
             step_time_s=after.step_time_s,
             speedup=estimate.step_time_s / after.step_time_s,
+            least_speedup=estimate.step_time_s / at_worst_s(tweak),
             peak_memory_gib=after.peak_memory_gib,
             host_memory_gib=after.host_memory_gib or 0,
             fit=after.fit,
@@ -295,15 +307,34 @@ def _tweaks(
     ]
 
 
-def _notes(estimate: Estimate, suggestions: tuple[Suggestion, ...]) -> Iterator[str]:
+def _notes(settings: Settings, estimate: Estimate) -> Iterator[str]:
     yield from (note for note in estimate.notes if code_of(note) != "cannot_launch")
-    waiting = estimate.time_s["launches"] / estimate.step_time_s
-    fusing = [each.words for each in suggestions if each.options.keys() & FUSIONS.keys()]
-    if fusing and waiting > _HOST_BOUND:
+    asks_all = "lists_linears" in settings and settings["lora_targets"].value == "all"
+    if asks_all and "all" not in estimate.lora_targets:
         yield (
-            f"The chip waits for the host for {waiting:.0%} of the step. No measured pair of runs "
-            f"tests what fewer launches save, so these likely gain less: {', '.join(fusing)}."
+            "Its search for all linear modules misses the joined experts of transformers 5, so "
+            "only attention gets adapters."
         )
+
+
+def _older(settings: Settings, estimate: Estimate, profile: Profile) -> Iterator[str]:
+    """A recipe does not say which release runs it, and the tools for fine-tuning change fast."""
+    stack, now_gib = estimate.job.stack, estimate.peak_memory_gib
+    if not stack.plain_loop or settings["stack"].origin == "flag":
+        return
+    for year in range(stack.year - 1, stack.year - 1 - _YEARS_BACK, -1):
+        name = f"{stack.name}:{year}"
+        then = settings | {"stack": replace(settings["stack"], value=name)}
+        with suppress(InputError):  # it is older than the tool
+            job = job_of(then, estimate.job.cluster, profile)
+            (parts,) = break_down(*complete(job, estimate.layout.pins(), profile))
+            then_gib = parts.peak_bytes / GIB
+            if max(then_gib, now_gib) > _OTHER_MEMORY * min(then_gib, now_gib):
+                yield (
+                    f"This is for the newest release. That of {year} needs {then_gib:,.1f} GiB: "
+                    f"give --stack {name}."
+                )
+                return
 
 
 def _understood(settings: Settings, estimate: Estimate) -> Iterator[Setting]:
@@ -312,6 +343,8 @@ def _understood(settings: Settings, estimate: Estimate) -> Iterator[Setting]:
         name: getattr(estimate, name)
         for name in ("model", "stack", "seq_len", "batch", "precision")
     }
+    if "lists_linears" in settings:
+        priced = {**priced, "lora_targets": "+".join(estimate.lora_targets)}
     if "precision" not in settings:
         yield Setting("precision", estimate.precision, "default", "")
     for setting in _shown(settings):
@@ -328,7 +361,7 @@ def _shown(settings: Settings) -> Iterator[Setting]:
 
 def _unmodelled(setup: Setup, settings: Settings, estimate: Estimate) -> Iterator[Doubt]:
     if setup.longest_only:
-        yield Doubt(f"examples of under {estimate.seq_len:,} tokens: each is priced at that length")
+        yield Doubt(f"examples of under {estimate.seq_len:,} tokens, whose lengths --data gives")
     if "lora_targets" in settings and settings["lora_targets"].origin == "assumed":
         # One on the head makes a second set of logits.
         text = f"priced {settings['lora_targets'].words}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Literal
 
+from podwright.base.words import plural
 from podwright.frameworks.read.settle import Settings
 from podwright.frameworks.read.setup import Setup
 from podwright.profile.profile import Profile
@@ -114,7 +115,7 @@ def findings(
     if "chips" in settings and settings["chips"].value != estimate.chips:
         yield Finding(
             "caution",
-            f"The file asks for {settings['chips'].value:,} chips, and --on gives "
+            f"The file asks for {plural(settings['chips'].value, 'chip')}, and --on gives "
             f"{estimate.chips:,}, which are priced. Check any size that it computes from them.",
         )
     if estimate.fits and job.precision != "fp32":
@@ -176,8 +177,8 @@ def _timing(
         return f"{lead} is inside {expected}: the configuration explains it."
     if timing == "faster":
         return (
-            f"{lead} is below {expected}. Check that it times a whole step of {estimate.batch:,} "
-            f"sequences, and that they are all {estimate.seq_len:,} tokens long."
+            f"{lead} is below {expected}. Check that it times a whole step of "
+            f"{estimate.inputs}{'' if estimate.data else ', none of them shorter'}."
         )
     causes = [
         *_slow_network(measured_s, pricer, row, profile),

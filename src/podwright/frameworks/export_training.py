@@ -36,7 +36,7 @@ def training_export(answer: Estimate, to: str | None, *, slurm: bool) -> Export:
         cure = "`podwright plan` finds" if own else f"Plan with --stack {target.name} for"
         raise _refusal(target, unsupported, f"{cure} a layout that it can.")
     as_priced = replace(job.stack, launch=planned.stack.launch) == planned.stack
-    as_priced &= job.optimizer == planned.optimizer
+    as_priced &= (job.optimizer, job.lora) == (planned.optimizer, planned.lora)
     here = answer if as_priced else _repriced(answer, job)
     launch = target.writer.launch(replace(run, expert_tp=here.expert_tp or 1))
     if slurm and not launch.program:

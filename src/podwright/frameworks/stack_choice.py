@@ -76,7 +76,7 @@ def on_able_stack(
                 other, notes = _as_run(other)
                 able.append((other, [f"This is for --stack {name}: {why}.", *notes]))
     # A port that fits is a better answer than a launch that does not.
-    choices = [*able, (job, [])]
+    choices = [*able, _as_run(job)]
     fitting = (each for each in choices if _has_a_fit(each[0], options, profile))
     return next(fitting, choices[0]) if able and for_options else choices[0]
 

@@ -39,6 +39,8 @@ def figure(value: float) -> str:
 
 def time_unit(days: float) -> tuple[str, float]:
     """The unit that suits a run, and how many of it make a day."""
+    if days * 1440 < 1:
+        return "seconds", 86_400
     return ("days", 1) if days >= 2 else ("hours", 24) if days >= 0.1 else ("minutes", 1440)
 
 

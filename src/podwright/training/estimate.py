@@ -184,7 +184,9 @@ def estimates(
         tokens_per_s = job.tokens / parts.step_s
         images_per_s = job.images and job.images / parts.step_s
         mfu, peak_gib = job.peak_step_s / parts.step_s, parts.peak_bytes / GIB
-        days = None if tokens is None else tokens / tokens_per_s / SECONDS_PER_DAY
+        full_steps = job.full_steps(layout.dp * layout.micro_batch)
+        run_s = full_steps * parts.step_s if full_steps else tokens and tokens / tokens_per_s
+        days = run_s / SECONDS_PER_DAY if run_s else None
         predicted = Predicted(parts.step_s, parts.shares, parts.peak_bytes)
         trust = trust_in(job, layout, counts[0], predicted, profile)
         # However wide the range, no step beats the chips' peak rate.

@@ -37,7 +37,7 @@ from podwright.profile.stack import Overlap, Stack
 from podwright.training.data.lengths import Lengths
 from podwright.training.data.rows import Rows, rows_of
 from podwright.training.layout import Layouts, Rule
-from podwright.training.methods import NEEDS, Teacher
+from podwright.training.methods import NEEDS, Teacher, Variant
 from podwright.training.options import Method, Offload
 
 HOST_MARGIN = 0.05  # of a node's memory, for its system
@@ -91,6 +91,7 @@ class Job(Record):
     host_memory_gib: float | None = None  # of one node, where the user says
     pages_out: bool = False  # a paged optimizer's state has no room on the chip
     method: Method = "sft"
+    variant: Variant | None = None  # of the method's loss, which only an export needs
     checkpoint: ModelSpec | None = None  # where the method gives `model` another head
     teacher: Teacher | None = None
     data: Lengths | None = None  # without, every row is `seq_len` long
@@ -160,6 +161,12 @@ class Job(Record):
             return None
         return math.ceil(round(self.epochs * math.ceil(self.rows.count / self.batch), 6))
 
+    def full_steps(self, micro_rows: int) -> float | None:
+        """As long as all epochs take. A short batch runs fewer rounds of `micro_rows`."""
+        if not (self.rows and self.epochs):
+            return None
+        return self.epochs * math.ceil(self.rows.count / micro_rows) * micro_rows / self.batch
+
     def frozen(self, model: ModelSpec, precision: BasePrecision | None = None) -> "Job":
         """The same batches for a model that only runs forward, with its weights in `precision`."""
         return replace(
@@ -178,8 +185,7 @@ class Job(Record):
     def frozen_companion(self) -> "Job | None":
         """That of the teacher, or of the reference."""
         if self.teacher:
-            usual = cast(BasePrecision, self.wide_precision)
-            return self.frozen(self.teacher.model, self.teacher.precision or usual)
+            return self.frozen(self.teacher.model, self.teacher.precision or self.loaded_precision)
         base = self.lora.base_precision if self.lora else None
         return self.frozen(self.model, base) if self.frozen_passes else None
 
@@ -281,6 +287,11 @@ class Job(Record):
         return self.lora.base_precision or (
             "fp32" if self.frozen_bytes == 4 else self.wide_precision
         )
+
+    @property
+    def loaded_precision(self) -> BasePrecision:
+        """Of weights that are loaded in the format that the run computes in."""
+        return cast(BasePrecision, self.wide_precision)
 
     @property
     def frozen_bytes(self) -> float:

@@ -1,7 +1,7 @@
 """What each method of fine-tuning sends through the model, and through a frozen one."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from podwright.base.records import Record
 from podwright.model.options import BasePrecision
@@ -28,7 +28,8 @@ NEEDS: dict[Method, Needs] = {
     "reward": Needs("Reward modelling", sequences=2),
 }
 # These differ only in the formula of the loss.
-ALIASES = {"ipo": "dpo", "cpo": "simpo", "rm": "reward"}
+Variant = Literal["ipo", "cpo"]
+PRICED_AS: dict[Variant, Method] = {"ipo": "dpo", "cpo": "simpo"}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -75,6 +75,11 @@ def notes_on(pricer: Pricer, row: Layouts, site: Calibration | None) -> Iterator
     yield from _data_notes(job)
     if job.optimizer == "adamw-bf16" and job.stack.deepspeed_zero and layout.zero:
         yield "DeepSpeed steps fp32 master weights, so its moments are fp32 even with adamw-bf16."
+    if job.frozen_passes and not job.lora and job.stack.deepspeed_zero and layout.zero in (1, 2):
+        yield (
+            f"Under zero {layout.zero}, every chip holds the whole frozen model. Such runs have "
+            "needed far more than the count, so the range reaches high. zero 3 shards it."
+        )
     if cluster.chip.fabric == "pcie" and min(cluster.fast_domain, cluster.chips) > 1:
         yield (
             f"PCIe hosts differ severalfold. This takes an all-gather over {cluster.fast_domain} "
@@ -123,8 +128,8 @@ def _lora_notes(job: Job) -> Iterator[str]:
         yield f"PEFT finds no modules in {family}'s routed experts, so they get no adapters."
     if job.experts and not job.quantizes_experts:
         yield (
-            "bitsandbytes leaves the joined experts of transformers 5 unquantized. "
-            "--stack axolotl and --stack unsloth can quantize them."
+            "bitsandbytes leaves the joined experts of transformers 5 unquantized. Only Unsloth, "
+            "and Axolotl with quantize_moe_experts, reach them."
         )
 
 

@@ -25,7 +25,7 @@ from podwright.training.data.lengths import Lengths
 from podwright.training.job import MAX_EPOCHS, Job
 from podwright.training.layout import Layout, Pins
 from podwright.training.measured.machine import machine_profile
-from podwright.training.methods import Teacher
+from podwright.training.methods import Teacher, Variant
 from podwright.training.options import Method, Offload, Options
 from podwright.training.question import MAX_TOKENS, pins_from
 
@@ -44,6 +44,7 @@ class SavedPlan(Record):
     lora: Lora | None = None
     host_memory_gib: Positive | None = None
     method: Method = "sft"
+    variant: Variant | None = None
     packing: bool = False
     epochs: Annotated[float, Gt(0), Le(MAX_EPOCHS)] | None = None
     stack: str
@@ -90,7 +91,7 @@ class SavedPlan(Record):
             "mtp": (new_model and self.model.decoder.head.predictions - 1) or None,
             "tokens": None if "epochs" in overrides else self.tokens,
             "epochs": None if "tokens" in overrides else self.epochs,
-            "method": None if self.method == "sft" else self.method,
+            "method": None if self.method == "sft" else self.variant or self.method,
             "packing": self.packing or None,
             "lengths": self.data,
             "precision": self.precision,
@@ -165,6 +166,7 @@ def plan_of(
         lora=job.lora,
         host_memory_gib=job.host_memory_gib,
         method=job.method,
+        variant=job.variant,
         packing=job.packing,
         epochs=job.epochs,
         stack=str(job.stack),

@@ -70,6 +70,9 @@ def job_from(model: ModelSpec, cluster: Cluster, options: Options) -> Job:
         lora=_lora(model, options),
         host_memory_gib=_host_memory_gib(options),
     )
+    if "stack" not in options and job.lora and not job.lora.base_precision and stack.loads_fp32:
+        # A trainer that nobody named brings no fp32 copy of a 16-bit checkpoint.
+        job = replace(job, lora=replace(job.lora, base_precision=job.loaded_precision))
     return with_tuning(job, options)
 
 

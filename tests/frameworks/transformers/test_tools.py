@@ -273,8 +273,28 @@ def test_axolotl_quantizes_experts_only_when_asked(tmp_path):
 
 
 def test_every_rule_sets_something_that_is_priced():
-    own = {"model", "chips", "accumulation", "replicas"}
+    own = {"model", "chips", "accumulation", "replicas", "lists_linears"}
     tools = (t for t in key_tables().values() if t.reader != "rl" and "grpo" not in t.name)
     names = {name.partition(".")[0] for tool in tools for name in tool.settings}
     settings = {name for name in names if not name.startswith("@")}
     assert settings <= {*own, *SWITCHES, *TuningOptions.__annotations__}
+
+
+@pytest.mark.parametrize(
+    ("name", "base"),
+    [
+        ("Qwen/Qwen2.5-7B-Instruct-AWQ", "int4"),
+        ("unsloth/Qwen2.5-7B-Instruct-bnb-4bit", "nf4"),
+        ("/cache/modelscope/Qwen2___5-7B-Instruct", None),
+        ("/cache/hub/models--Qwen--Qwen2.5-7B/snapshots/0a1b2c", None),
+    ],
+)
+def test_a_checkpoints_name_gives_its_shape_and_its_format(tmp_path, name, base):
+    path = saved(tmp_path, "a.yaml", FACTORY.replace("Qwen3-8B", name))
+    check(path, {"model": "qwen2.5-7b", "base_precision": base})
+    check(path, {"base_precision": base}, model="qwen3-8b")
+
+
+def test_the_visible_devices_are_the_chips_of_a_tool_that_starts_its_ranks(tmp_path):
+    saved(tmp_path, "a.yml", AXOLOTL)
+    check(saved(tmp_path, "a.sh", "CUDA_VISIBLE_DEVICES=2,3 axolotl train a.yml"), {"chips": 2})

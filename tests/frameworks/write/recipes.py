@@ -14,10 +14,13 @@ SHARED = [
     ("qwen3-30b-a3b", "1xh200", {**LORA, "base_precision": "nf4", "lora_targets": "q+o"}),
     (SMALL, "8xh100", {"method": "dpo", "zero": 3}),
     (SMALL, "1xh100", {**LORA, "method": "kto"}),
+    (SMALL, "1xh100", {**LORA, "method": "ipo"}),
     (SMALL, "1xh100", {**LORA, "method": "reward"}),
 ]
 PLANS = [
     *((stack, *plan) for stack in ("trl", "axolotl") for plan in SHARED),
     *(("axolotl", SMALL, "1xh100", {**LORA, "method": name}) for name in ("orpo", "simpo")),
+    ("axolotl", "qwen3-30b-a3b", "1xh200", {**LORA, "base_precision": "nf4"}),
+    ("axolotl", SMALL, "2xh100", {"precision": "fp8", "compile": True}),
 ]
 SIZES = {"seq_len": 2048, "batch": 32, "micro_batch": 2}

@@ -140,3 +140,18 @@ def test_many_distinct_lengths_keep_their_sum_and_their_longest():
 def test_bad_lengths_are_refused(text):
     with pytest.raises(podwright.InputError, match="--lengths"):
         parse_lengths(text)
+
+
+def test_a_short_batch_runs_whole_micro_batches():
+    """10 samples are two rounds of 4 ranks by 2, where a full step has eight."""
+    found = podwright.estimate(
+        "gpt2", "4xh100", lengths="10x500", batch=64, micro_batch=2, epochs=3
+    )
+    assert found.compute_hours * 3600 == pytest.approx(3 * found.step_time_s * 2 / 8)
+    assert "seconds and" in found._repr_html_()
+    assert "in 3 steps of up to" in found._repr_html_()
+
+
+def test_a_batch_in_tokens_is_refused_where_rows_vary():
+    with pytest.raises(podwright.InputError, match="counts full rows"):
+        podwright.estimate("gpt2", "1xh100", lengths="900x100", seq_len="1k", batch_tokens="64k")

@@ -145,12 +145,12 @@ def test_a_saved_reward_model_gets_its_head_back():
 def test_the_whole_job_has_its_steps_hours_and_rent():
     answer = estimate(lengths="1000x500", epochs=3, zero=3)
     assert (answer.steps, answer.tokens) == (3 * 63, 1_500_000)
-    assert answer.compute_hours == pytest.approx(3 * 62.5 * answer.step_time_s / 3600)
+    assert answer.compute_hours == pytest.approx(3 * 63 * answer.step_time_s / 3600)
     assert answer.cost_usd == pytest.approx(
         8 * answer.compute_hours * answer.quote.usd_per_chip_hour
     )
     longer = podwright.estimate(plan=answer, tokens="3M")
-    assert longer.compute_hours == pytest.approx(2 * answer.compute_hours)
+    assert longer.compute_hours == pytest.approx(2 * answer.compute_hours, rel=0.01)
 
 
 @pytest.mark.parametrize("options", [{"method": "dpo"}, {"lengths": "90x300+10x3k"}])
@@ -172,7 +172,8 @@ def test_an_export_never_writes_plain_fine_tuning_for_a_method(options, target):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "ppo"}, "Unknown method"),
+        ({"method": "spo"}, "Unknown method"),
+        ({"method": "grpo"}, "podwright rl"),
         ({"method": "distill"}, "Give --teacher"),
         ({"method": "dpo", "packing": True}, "--packing goes with --method sft"),
         ({"method": "dpo", "teacher": "qwen3-32b"}, "--teacher goes with --method sft"),

@@ -18,6 +18,9 @@ tabled.py gives the first ones.
 the other keys, which bear on neither a step's time nor its memory, or only through the readers'
 code. Any key or value that is in none of the three withholds the verdict.
 
+`stops` lists conditions under why the tool then refuses to start. A key of `words` may end in
+` if CONDITION`, and then takes the place of the plain one; false says that there are no words.
+
 A condition is terms that must all hold: `key` is on, `!key` is not, `key=a|b` has one of these
 values, and `key!=a|b` has none of them. A key that is not set has the empty value, and `null` is
 one that is set to nothing. Values, and the keys in `known`, may have the wildcards of a shell.
@@ -30,7 +33,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase, translate
 from functools import cache, cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from podwright.base.files import data_folder
 from podwright.base.words import listed
@@ -67,7 +70,8 @@ class KeyTable:
     known: str = ""
     settings: Mapping[str, list[Rule]] = field(default_factory=dict)
     unmodelled: Mapping[str, Any] = field(default_factory=dict)
-    words: Mapping[str, str] = field(default_factory=dict)
+    stops: Mapping[str, list[str]] = field(default_factory=dict)
+    words: Mapping[str, str | Literal[False]] = field(default_factory=dict)
     files: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # that it ships, by name
     models: Mapping[str, str] = field(default_factory=dict)  # hub ids, if it has names of its own
 
@@ -77,6 +81,16 @@ class KeyTable:
 
     def recognizes(self, values: Values) -> bool:
         return any(holds(values, sign) for sign in self.signs)
+
+    def refusals(self, values: Values) -> Iterator[str]:
+        for why, conditions in self.stops.items():
+            if any(holds(values, each) for each in conditions):
+                yield f"{self.title} refuses to start this: {why}."
+
+    def words_for(self, values: Values) -> dict[str, str]:
+        entries = sorted((key.partition(" if ")[::2], text) for key, text in self.words.items())
+        chosen = {name: text for (name, condition), text in entries if holds(values, condition)}
+        return {name: text for name, text in chosen.items() if text is not False}
 
     def doubts(self, values: Values) -> Iterator[Doubt]:
         is_other_work = False

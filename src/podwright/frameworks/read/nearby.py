@@ -13,6 +13,8 @@ from podwright.model.spec import ModelSpec
 
 # Parts of a checkpoint's name that leave its shape as it is.
 _SAME_SHAPE = re.compile(r"^meta-|-(instruct|chat|base|it|pt|hf|v0\.1)\b|(?<=llama-3)\.[13]\b")
+_QUANTIZED = re.compile(r"-((unsloth-)?bnb-4bit|awq|gptq(-int[48])?)$")
+_IN_HUB_CACHE = re.compile(r".*models--[^/]+--([^/]+)/snapshots/.*")
 
 
 def file_near(config: Path, name: str, *, beside: bool = True) -> Path | None:
@@ -30,9 +32,16 @@ def file_near(config: Path, name: str, *, beside: bool = True) -> Path | None:
     return next((place for place in places if os.path.isfile(place)), None)  # noqa: PTH113
 
 
+def original_of(name: str) -> str:
+    """The preset that a quantized checkpoint was made from, or else its own name."""
+    is_copy = _QUANTIZED.search(name.lower()) and not existing_path(name)
+    return (is_copy and preset_for(_QUANTIZED.sub("", name.lower()))) or name
+
+
 def preset_for(name: str) -> str | None:
     """Meta-Llama-3.1-8B-Instruct has the shape of llama-3-8b, wherever it is kept."""
-    plain = _SAME_SHAPE.sub("", name.rstrip("/").rpartition("/")[2].lower())
+    last = _IN_HUB_CACHE.sub(r"\1", name).rstrip("/").rpartition("/")[2].lower()
+    plain = _SAME_SHAPE.sub("", last.replace("___", "."))  # ModelScope's dot
     if plain in preset_names():
         return plain
     return next((preset for preset, source in preset_sources().items() if source == name), None)

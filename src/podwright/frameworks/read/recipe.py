@@ -191,6 +191,7 @@ def _from_config(tool: KeyTable, path: Path, name: str, depth: int = 0) -> dict[
         raise InputError(
             f"{path} takes its settings from the file {cause}, which is not here. Put it beside "
             "this one, or diagnose that file itself."
+            + (" `tune cp` copies one of torchtune's own." if tool.name == "torchtune" else "")
         )
     return _from_table(tool, file, table_at(file), depth)
 

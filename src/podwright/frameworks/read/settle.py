@@ -10,7 +10,8 @@ from podwright.base.units import parse_size
 from podwright.frameworks.read.setup import Setup
 from podwright.frameworks.read.values import Setting
 from podwright.hardware.cluster import Cluster
-from podwright.model.spec import Experts
+from podwright.model.adapters import parse_targets
+from podwright.model.spec import Experts, Mlp
 from podwright.profile.profile import Profile
 from podwright.profile.stack import stack_of_year
 from podwright.training.advice.tuning import SWITCHES, switched
@@ -28,7 +29,7 @@ _UNSAID: dict[str, Any] = {
     "sequence_parallel": False,
 }
 _OF_EXPERTS = (
-    *("ep_overlap", "expert_tp", "grouped_experts", "quantizes_experts"),
+    *("ep_overlap", "expert_tp", "grouped_experts", "quantizes_experts", "lists_linears"),
     *("fused_permute", "fused_route", "deduplicates_dispatch"),
 )
 _UNPRICED = ("chips", "expert_tp", "pipeline_round")  # and so never asked for
@@ -70,7 +71,19 @@ def job_of(settings: Settings, cluster: Cluster, profile: Profile) -> Job:
             stack = switched(stack, name, settings[name].value)
     if stack_of_year(FINETUNING_STACK, stack.year).quantizes_experts:
         stack = replace(stack, quantizes_experts=True)  # no key was needed in those releases
+    elif job.lora and _misses_experts(job, settings):
+        job = replace(job, lora=replace(job.lora, targets=parse_targets("attention")))
     return replace(job, stack=stack)
+
+
+def _misses_experts(job: Job, settings: Settings) -> bool:
+    """Some tools take all to be the names of the model's nn.Linear modules.
+
+    Joined experts are none. PEFT finds them only by the names of a dense or a shared MLP.
+    """
+    named = (isinstance(m, Mlp) or (isinstance(m, Experts) and m.shared) for m in job.model.mixers)
+    is_listed = "lists_linears" in settings and settings["lora_targets"].origin != "flag"
+    return is_listed and not any(named)
 
 
 def stated(setup: Setup, flags: Mapping[str, Any]) -> Settings:

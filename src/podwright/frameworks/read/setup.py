@@ -35,7 +35,8 @@ class Setup:
 
     `model`, `chips`, `measured` (seconds), `expert_tp`, `accumulation` (micro-batches a step on
     each rank), `pipeline_round` (those of them that fill a pipeline once) and `replicas` (copies of
-    the sharded state). An offload may come in parts, as `offload.state`.
+    the sharded state). `lists_linears` says that the tool finds all targets by itself. An offload
+    may come in parts, as `offload.state`.
     """
 
     framework: str

@@ -14,7 +14,7 @@ from podwright.frameworks.read.names import (
     targets_named,
     trained_named,
 )
-from podwright.frameworks.read.nearby import named_model
+from podwright.frameworks.read.nearby import named_model, original_of
 from podwright.frameworks.read.recipe import Recipe
 from podwright.frameworks.read.setup import Doubt, Setup
 from podwright.frameworks.read.values import FACT, Assumed, NotKnownError, Values
@@ -22,6 +22,7 @@ from podwright.frameworks.shell.unknown import mark
 from podwright.hardware.cluster import Cluster
 from podwright.model.spec import ModelSpec
 
+_DEVICES = re.compile(r"\d+(,\d+)*")
 _KEY = re.compile(r"(?:^|(?<=; ))([a-z_]+): ")
 
 
@@ -34,6 +35,7 @@ def with_facts(recipe: Recipe, cluster: Cluster | None) -> Recipe:
     content = {
         **values.content,
         "@chips": cluster.chips if cluster else mark("the number of chips"),
+        "@visible": visible if _DEVICES.fullmatch(values.peek("CUDA_VISIBLE_DEVICES")) else None,
         "@kind": cluster.chip.kind if cluster else None,
         "@one_process": recipe.one_process,
         "@shares_chips": ranks in map(str, range(1, visible)),
@@ -59,14 +61,14 @@ def setup_by_table(recipe: Recipe) -> Setup:
     if recipe.hidden:
         unseen = ", ".join(dict.fromkeys(recipe.hidden))
         doubts.append(Doubt(f"Any settings in {unseen} are not seen: write them out", "unknown"))
-    words = tool.words
+    words = tool.words_for(values)
     if recipe.by_flags:
         words = {name: _KEY.sub(r"--\1 ", text) for name, text in words.items()}
     return Setup(
         framework=tool.title,
         settings=tuple(values.settings(readers)),
         words=words,
-        cautions=recipe.cautions,
+        cautions=(*tool.refusals(values), *recipe.cautions),
         unmodelled=tuple(doubts),
         notes=recipe.notes,
         longest_only=values.peek("@full_rows") != "true",
@@ -90,6 +92,8 @@ def _model(tool: KeyTable, values: Values, key: str) -> ModelSpec | None:
         name = next((hub for each, hub in tool.models.items() if fnmatchcase(text, each)), "")
         if not name:
             raise NotKnownError(f"the shape of {quoted(values.raw(key))} is not known here")
+    elif "base_precision" in tool.settings and values.on("@lora"):  # which reads the name's format
+        name = original_of(name)
     return named_model(values.path, name, values.text("model_revision", "revision_of_model"))
 
 

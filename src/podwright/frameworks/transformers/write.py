@@ -205,12 +205,12 @@ def keeps_fp32(job: Job) -> bool:
 
 
 def _loading(run: PlannedRun) -> dict[str, object]:
-    job, lora = run.job, run.job.lora
+    job, lora, usual = run.job, run.job.lora, DTYPES[run.job.wide_precision]
     if lora:
-        dtype = DTYPES.get(job.base_precision or "", DTYPES[job.precision])
+        dtype = DTYPES.get(job.base_precision or "", usual)
     else:  # DeepSpeed makes its own master copy. Without it, autocast narrows the fp32 weights.
         autocasts = keeps_fp32(job) and not zero.zero_stage(run)
-        dtype = "float32" if autocasts else DTYPES[job.precision]
+        dtype = "float32" if autocasts else usual
     loading: dict[str, object] = {"dtype": dtype}
     sinks = any(getattr(each, "sinks", False) for each in job.attentions)
     if job.stack.attention == "standard":
@@ -288,6 +288,7 @@ def training_of(run: PlannedRun) -> dict[str, object]:
 
 def recipe_notes(run: PlannedRun, tool: str, *, needs_liger: bool) -> Iterator[str]:
     more = {"liger-kernel": needs_liger, "flash-attn": attention_kernel(run) == "flash_attention_2"}
+    more["torchao"] = run.job.is_narrow
     yield from _packages(run, tool, more)
     if _needs_wide_copy(run.job):
         yield "The published checkpoint is quantized in another way. Name a 16-bit copy."

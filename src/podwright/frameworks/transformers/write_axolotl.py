@@ -6,11 +6,12 @@ from dataclasses import replace
 from podwright.frameworks.deepspeed import write_config as zero
 from podwright.frameworks.transformers import write as trainer
 from podwright.frameworks.write.launch import File, Launch, PlannedRun
+from podwright.model.adapters import parse_targets
 from podwright.training.job import Job
 from podwright.training.layout import Layouts, Rule
 
 VERSION = f"Axolotl 0.21.0, with {zero.VERSION} for ZeRO"
-TUNING = ("dpo", "orpo", "simpo", "kto", "reward", "packing")
+TUNING = ("dpo", "ipo", "orpo", "simpo", "kto", "reward", "packing", "fp8")
 _FILE = "axolotl.yaml"
 # How it reads each method's rows, by default in the chat format of the model's tokenizer.
 _DATA_TYPES = {
@@ -26,14 +27,18 @@ _DATA_TYPES = {
 def as_run(job: Job) -> Job:
     """Its ZeRO is DeepSpeed's, whose context parallelism exchanges heads.
 
-    Its LoRA kernels stay off for preferences, and over an 8-bit base.
+    Its LoRA kernels stay off for preferences, and over an 8-bit base. Its own list of all
+    linear modules misses joined experts, and `quantize_moe_experts` refuses it, so they are named.
     """
     in_8_bits = job.lora is not None and job.lora.base_precision == "int8"
     unfused = in_8_bits or job.method not in ("sft", "reward")
     fused = tuple(work for work in job.stack.fused if not (unfused and work == "adapter"))
     is_wide = job.precision == "fp32" and job.optimizer == "adamw-bf16"  # as its weights are
     stack = replace(job.stack, exchanges_heads=True, fused=fused)
-    return replace(job, stack=stack, optimizer="adamw" if is_wide else job.optimizer)
+    lora = job.lora
+    if lora and job.experts and "all" in lora.targets:
+        lora = replace(lora, targets=parse_targets("attention+mlp"))
+    return replace(job, stack=stack, lora=lora, optimizer="adamw" if is_wide else job.optimizer)
 
 
 def unsupported_in_job(job: Job) -> Iterator[str]:
@@ -48,6 +53,8 @@ def unsupported_in_job(job: Job) -> Iterator[str]:
 
 def layout_rules(job: Job, rows: Layouts) -> Iterator[Rule]:
     yield from trainer.recipe_rules(job, rows)
+    if job.is_narrow:
+        yield Rule(rows.zero == 0, lambda r: "fp8 under ZeRO, which it documents only for FSDP2")
     if _needs_master(job) and job.cluster.chips > 1:
         yield Rule(rows.zero > 0, lambda r: "fp32 weights without ZeRO (give --zero 1)")
 
@@ -68,8 +75,9 @@ def launch(run: PlannedRun) -> Launch:
         "sample_packing": job.packing or None,
         "micro_batch_size": layout.micro_batch,
         "gradient_accumulation_steps": run.micro_batches,
-        "bf16": job.precision == "bf16",
+        "bf16": job.precision in ("bf16", "fp8"),
         "fp16": job.precision == "fp16",
+        "fp8": job.precision == "fp8" or None,
         "optimizer": training["optim"],
         "optim_args": training.get("optim_args"),
         "attn_implementation": trainer.attention_kernel(run),
@@ -105,7 +113,9 @@ def _method(job: Job) -> dict[str, object]:
     if job.method == "reward":
         scoring = {"model_type": "AutoModelForSequenceClassification", "num_labels": 1}
         return {"reward_model": True, **scoring, "remove_unused_columns": False}
-    return {} if job.method == "sft" else {"rl": job.method, "remove_unused_columns": False}
+    if job.method == "sft":
+        return {}
+    return {"rl": job.variant or job.method, "remove_unused_columns": False}
 
 
 def _adapters(job: Job) -> dict[str, object]:

@@ -12,7 +12,7 @@ from podwright.training.layout import Layouts, Rule
 
 VERSION = f"TRL 1.21.0, with {zero.VERSION} for ZeRO"
 # ORPO and SimPO have no script, and its distillation generates.
-TUNING = ("dpo", "kto", "reward", "packing")
+TUNING = ("dpo", "ipo", "kto", "reward", "packing")
 _DATA = {"sft": "texts or messages", "kto": "prompts, completions and labels"}
 
 
@@ -48,6 +48,7 @@ def settings_of(run: PlannedRun) -> dict[str, object]:
         "attn_implementation": trainer.attention_kernel(run),
         "max_length": job.seq_len,
         "packing": job.packing,
+        "loss_type": job.variant,
         # Its loss is chunked without Liger.
         **{k: v for k, v in trainer.training_of(run).items() if "liger" not in k},
         **_adapters(run),

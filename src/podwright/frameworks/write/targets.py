@@ -41,7 +41,7 @@ class Target:
     relatives: tuple[str, ...] = ()  # stacks that are this framework, set up in another way
     as_run: Callable[[Job], Job] = lambda job: job  # where its release differs from its stack
     drops_scaling: Callable[[Job], bool] = lambda job: False  # the model's rotary one
-    # What its writer expresses beyond plain fine-tuning: methods, "teacher" and "packing".
+    # What its writer expresses beyond plain fine-tuning: methods, teacher, packing and fp8.
     tuning: tuple[str, ...] = ()
 
     def owns(self, stack: Stack) -> bool:
@@ -146,10 +146,12 @@ def _unsupported_at_all(job: Job, target: Target) -> list[str]:
 
 
 def _unsupported_tuning(job: Job, target: Target) -> list[str]:
+    method, is_trainer = job.variant or job.method, find_stack(target.name).plain_loop
     asked = {
-        job.method: f"--method {job.method}" if job.method != "sft" else "",
+        method: f"--method {method}" if method != "sft" else "",
         "teacher": "distillation (--teacher)" if job.teacher else "",
         "packing": "--packing" if job.packing else "",
+        "fp8": "--precision fp8" if job.precision == "fp8" and is_trainer else "",
     }
     return [words for name, words in asked.items() if words and name not in target.tuning]
 

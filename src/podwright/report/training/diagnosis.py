@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from podwright.base.words import plural
 from podwright.diagnosis.diagnosis import Diagnosis, Suggestion
 from podwright.diagnosis.verdict import NO_VERDICT, known_anyway, why_withheld
 from podwright.frameworks.read.values import Setting
+from podwright.report.costing import usd
 from podwright.report.document import (
     Cells,
     Code,
@@ -18,8 +20,12 @@ from podwright.report.document import (
 )
 from podwright.report.text import (
     count,
+    run_time,
+    run_time_span,
     seconds,
 )
+from podwright.report.training.data import data_warnings, epochs_in_words
+from podwright.training.estimate import Estimate
 from podwright.training.trust import Fit
 
 _TONES: dict[Fit, Tone] = {"safe": "plain", "tight": "doubtful", "over": "bad"}
@@ -32,6 +38,7 @@ _NAMES = {
     "fused_route": "fused router",
     "deduplicates_dispatch": "DeepEP dispatch",
 }
+_NAMED_AS_UNMODELLED = ("lora_targets", "lora_trains")
 _ORIGINS = {"file": "file", "flag": "flag", "assumed": "ASSUMED", "derived": "follows"}
 
 
@@ -61,7 +68,11 @@ def document(diagnosis: Diagnosis) -> Document:
         )
     assert estimate
     low_s, high_s = map(seconds, estimate.step_time_s_range)
-    assumed = [f"{_name(s)} {_value(s)}" for s in diagnosis.understood if s.origin == "assumed"]
+    assumed = [
+        f"{_name(s)} {_value(s)}"
+        for s in diagnosis.understood
+        if s.origin == "assumed" and s.name not in _NAMED_AS_UNMODELLED
+    ]
     return replace(
         shared,
         answer=next(each.text for each in diagnosis.findings if each.topic == "memory"),
@@ -69,10 +80,12 @@ def document(diagnosis: Diagnosis) -> Document:
         how_sure=[
             f"A step should take {seconds(estimate.step_time_s)} (80% range {low_s} to {high_s}), "
             f"which is {count(estimate.tokens_per_s)} tokens/s and {estimate.mfu:.1%} MFU.",
+            *_whole_job(estimate),
             *(finding.text for finding in diagnosis.findings if finding.topic != "memory"),
         ],
         summary=[_changes(diagnosis.suggestions)] if diagnosis.suggestions else [],
         warnings=[
+            *data_warnings(estimate),
             *estimate.warnings,
             *([f"The file does not say, so this assumes {', '.join(assumed)}."] if assumed else []),
             *([f"Not modelled: {'; '.join(others)}."] if others else []),
@@ -80,6 +93,25 @@ def document(diagnosis: Diagnosis) -> Document:
         details=[_understood(diagnosis), under("Defaults", filter(None, [defaults]))],
         next_step=_next_step(diagnosis.suggestions, fits=estimate.fits),
     )
+
+
+def _whole_job(estimate: Estimate) -> Iterator[str]:
+    if not (estimate.tokens and estimate.compute_days and estimate.compute_days_range):
+        return
+    days, amount = estimate.compute_days, f"{count(estimate.tokens)} tokens take"
+    if estimate.epochs and estimate.data:
+        amount = f"On {plural(estimate.data.samples, 'sample')}, {epochs_in_words(estimate.epochs)}"
+    rent = f" and {usd(estimate.cost_usd)} of rent" if estimate.cost_usd else ""
+    yield f"{amount} {run_time(days)} ({run_time_span(days, estimate.compute_days_range)}){rent}."
+
+
+def _gain(suggestion: Suggestion) -> str:
+    least = f"{suggestion.least_speedup:.2f} to " if _is_span(suggestion) else ""
+    return f"×{least}{suggestion.speedup:.2f}"
+
+
+def _is_span(suggestion: Suggestion) -> bool:
+    return suggestion.speedup - suggestion.least_speedup > 0.01
 
 
 def _changes(suggestions: Sequence[Suggestion]) -> Listing:
@@ -93,15 +125,17 @@ def _changes(suggestions: Sequence[Suggestion]) -> Listing:
         for n, s in enumerate(suggestions, 1)
         if s.host_memory_gib
     )
+    spans = ["A gain's high end needs fewer launches to save the host time, which is untested."]
+    spans = spans if any(map(_is_span, suggestions)) else []
     headers = "", "Single changes, best first", "for", "step", "speed", "GiB", "fit"
-    table = listing(*headers, left=3, legend=" ".join([*hosts, *learning]))
+    table = listing(*headers, left=3, legend=" ".join([*spans, *hosts, *learning]))
     for place, suggestion in enumerate(suggestions, 1):
         table.add_row(
             str(place),
             Code(suggestion.words),
             suggestion.purpose,
             seconds(suggestion.step_time_s),
-            f"×{suggestion.speedup:.2f}",
+            _gain(suggestion),
             f"{suggestion.peak_memory_gib:,.1f}",
             suggestion.fit,
         )

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from itertools import groupby
 
 from podwright.base.notes import on_method
+from podwright.base.units import SECONDS_PER_DAY
 from podwright.base.words import listed, plural
 from podwright.hardware.catalog import chip_entry, chip_key
 from podwright.report.costing import usd
@@ -149,9 +150,12 @@ def _answer(best: Estimate) -> str:
         )
     if best.epochs and best.steps and best.compute_days:
         rent = f" and {usd(best.cost_usd)} of rent" if best.cost_usd else ""
+        # An epoch ends on a short batch.
+        is_short = best.compute_days * SECONDS_PER_DAY < 0.99 * best.steps * best.step_time_s
+        at_most = "up to " if is_short else ""
         return (
             f"{epochs_in_words(best.epochs)} {run_time(best.compute_days)}{rent}{port}, in "
-            f"{plural(best.steps, 'step')} of {step}. {_FITS[best.fit][0]}"
+            f"{plural(best.steps, 'step')} of {at_most}{step}. {_FITS[best.fit][0]}"
         )
     if best.tokens and best.compute_days:
         days = f"{count(best.tokens)} tokens take {run_time(best.compute_days)} of compute"

@@ -12,7 +12,7 @@ from podwright.training.job import Job
 from podwright.training.layout import Pins
 from podwright.training.options import Offload
 
-KNOBS = ("loss", "optimizer", "offload", "lora")
+KNOBS = ("loss", "optimizer", "offload", "base_precision", "lora")
 NOTABLE_GAIN = 0.03  # a smaller one is not worth a change of plan
 _USUAL_RANK = 16
 _LEANER: dict[Optimizer, str] = {
@@ -47,9 +47,14 @@ def memory_savers(job: Job) -> Iterator[Change]:
     yield from _leaner_optimizers(job)
     yield from _offloads(job)
     lora = job.lora or Lora(rank=_USUAL_RANK, base_precision=stored_base(job.model))
+    adapted, halved = replace(job, lora=lora), {}
+    if adapted.base_precision == "fp32" != job.precision:  # checkpoints are published in 16 bits
+        halved = {"base_precision": job.loaded_precision}
+        adapted = replace(job, lora=replace(lora, base_precision=job.loaded_precision))
     if job.lora is None:
-        adapted = replace(job, lora=lora)
-        yield Change("lora", {"lora": lora.rank}, adapted, "only adapters are trained")
+        yield Change("lora", {"lora": lora.rank, **halved}, adapted, "only adapters are trained")
+    elif halved:
+        yield Change("base_precision", halved, adapted, None)
     if lora.base_precision not in ("nf4", "fp4", "int4"):
         narrow = replace(lora, base_precision="nf4")
         options = {"lora": narrow.rank} if job.lora is None else {}

@@ -13,7 +13,7 @@ from podwright.model.load import load_model
 from podwright.model.spec import ModelSpec
 from podwright.training.data.lengths import Lengths, parse_lengths
 from podwright.training.job import MAX_EPOCHS, Job
-from podwright.training.methods import ALIASES, NEEDS, Teacher, scoring
+from podwright.training.methods import NEEDS, PRICED_AS, Teacher, Variant, scoring
 from podwright.training.options import Method
 
 # Checkpoints of one family pad their vocabularies differently.
@@ -22,11 +22,23 @@ _ROW_MULTIPLE, _PACK_MULTIPLE = 64, 1024
 
 
 def method_from(options: Mapping[str, Any]) -> Method:
-    word = str(options.get("method", "sft")).strip().lower()
-    if word in ("distill", "distillation", "kd"):
+    word = _method_word(options)
+    if word in ("grpo", "ppo", "rloo", "dapo"):
+        raise InputError(f"{word.upper()} generates its samples. Plan it with `podwright rl`.")
+    if word in ("distill", "distillation", "kd", "gkd"):
         raise InputError("Distillation follows from its teacher. Give --teacher, and no --method.")
-    method: Method = one_of("method", ALIASES.get(word, word), get_args(Method))
+    if variant := _variant(options):
+        return PRICED_AS[variant]
+    method: Method = one_of("method", "reward" if word == "rm" else word, get_args(Method))
     return method
+
+
+def _method_word(options: Mapping[str, Any]) -> str:
+    return str(options.get("method", "sft")).strip().lower()
+
+
+def _variant(options: Mapping[str, Any]) -> Variant | None:
+    return next((name for name in PRICED_AS if name == _method_word(options)), None)
 
 
 def needs_trainer(options: Mapping[str, Any]) -> bool:
@@ -68,13 +80,26 @@ def with_tuning(job: Job, options: Mapping[str, Any]) -> Job:
             f"{data.name} holds preference pairs. Give --method dpo, orpo, simpo, kto or reward, "
             "or name one side as --columns."
         )
+    if data and "batch_tokens" in options and job.stack.padding_multiple and not packing:
+        raise InputError(
+            "--batch-tokens counts full rows, and these samples vary in length. Give the samples "
+            "of a step as --batch, or add --packing."
+        )
     if model.decoder.head.predictions > 1 and (method != "sft" or teacher):
         raise InputError(f"--mtp does not go with {used[0]}. Leave one out.")
     if "loss" not in options:
         job = replace(job, stack=job.stack.for_method("distill" if teacher else method))
     if method == "reward":
         job = replace(job, model=scoring(model), checkpoint=model)
-    return replace(job, method=method, teacher=teacher, data=data, packing=packing, epochs=epochs)
+    return replace(
+        job,
+        method=method,
+        variant=_variant(options),
+        teacher=teacher,
+        data=data,
+        packing=packing,
+        epochs=epochs,
+    )
 
 
 def sequences_per_sample(options: Mapping[str, Any]) -> int:

@@ -28,6 +28,9 @@ def unsupported_in_job(job: Job) -> Iterator[str]:
         yield from _unsupported_by_engine(job)
     if job.precision not in launch.precisions:
         yield f"--precision {job.precision} (it runs {', '.join(launch.precisions)})"
+    elif job.is_narrow and stack.plain_loop and (job.lora or job.experts or not stack.compile):
+        # torchao swaps trained nn.Linear modules, and leaves its casts for the compiler to fuse.
+        yield f"--precision {job.precision} but for a whole dense model with --compile"
     if stack.attention not in launch.attention:
         yield f"--attention {stack.attention}"
     if "tp" in stack.overlaps and not launch.tp_overlap:
