@@ -6,14 +6,17 @@ import pytest
 
 from podwright import plan_rl
 from podwright.base.errors import InputError, NoPlanError
+from podwright.hardware.load import load_cluster
 from podwright.model.counts import parameters
 from podwright.model.load import load_model
+from podwright.profile.profile import default_profile
 from podwright.report.rl.timeline import spans_of
 from podwright.rl.job import RlLayout, RolloutLayout
 from podwright.rl.passes import trainer_job
 from podwright.rl.plan_file import read_rl_plan
 from podwright.rl.planning import best_step
 from podwright.rl.pricing import pools_of, price
+from podwright.rl.question import question_from
 from podwright.rl.rollout import Rollouts
 from podwright.rl.search import COLOCATED_SHARES, OWN_SHARE, Search
 from podwright.training.search.space import enumerate_layouts
@@ -53,7 +56,7 @@ def every_layout(question):
 @pytest.mark.parametrize(
     ("model", "on", "options"),
     [
-        ("llama-3.2-3b", "2xa100-40gb", {"micro_tokens": 4096, "cp": 1}),
+        ("llama-3.2-3b", "2xa100-40gb", {"micro_tokens": 4096, "cp": 1, "recompute": "full"}),
         pytest.param("llama-3.2-1b", "3xl4", {"staleness": 1}, marks=pytest.mark.slow),
         pytest.param("llama-3.2-3b", "2xh100", {"method": "ppo"}, marks=pytest.mark.slow),
     ],
@@ -63,6 +66,9 @@ def test_the_search_finds_what_brute_force_does(model, on, options):
     question = found.question
     rollouts, usable_gib = Rollouts(question.job, question.profile), 0.95 * found.best.capacity_gib
     layouts = [each for each in every_layout(question) if each.trainer.cp <= options.get("cp", 9)]
+    layouts = [
+        e for e in layouts if e.trainer.recompute == options.get("recompute", e.trainer.recompute)
+    ]
     priced = [price(question.job, each, question.profile, rollouts) for each in layouts]
     fitting = [
         each.step_s for each in priced if each.holds and each.peak_bytes <= usable_gib * 2**30
@@ -74,10 +80,27 @@ def test_the_search_finds_what_brute_force_does(model, on, options):
     assert quick.step_time_s_range == pytest.approx(found.best.step_time_s_range)
 
 
-def test_the_printed_layout_gives_the_plan_again():
-    for model, on in (("llama-3.2-1b", "2xh100"), ("qwen3-30b-a3b", "8xh200")):
-        first = plans(model, on, placement="colocated").best
-        assert plans(model, on, **first.layout).best.to_dict() == first.to_dict()
+@pytest.mark.parametrize(
+    ("model", "on", "stack"),
+    [
+        ("llama-3.2-1b", "2xh100", "verl"),
+        ("llama-3.2-1b", "1xl40s", "trl"),
+        ("llama-3.2-1b", "2xv100-32gb", "generic"),
+        pytest.param("qwen3-30b-a3b", "8xh200", "verl", marks=pytest.mark.slow),
+    ],
+)
+def test_the_printed_layout_gives_the_plan_again(model, on, stack):
+    first = plans(model, on, stack=stack, placement="colocated").best
+    assert plans(model, on, stack=stack, **first.layout).best.to_dict() == first.to_dict()
+
+
+@pytest.mark.parametrize("staleness", [0, 1])
+def test_no_split_that_is_ruled_out_is_among_the_best(staleness):
+    options = STEP | {"prompts": 45, "micro_tokens": 4096, "cp": 1, "recompute": "full"}
+    model, cluster = load_model("llama-3.2-1b"), load_cluster("6xh100")
+    question = question_from(model, cluster, options, default_profile())
+    search = Search(question.job, question.pins, question.profile, question.margin)
+    assert search.best_splits(staleness, 2) == search.best_splits(staleness, 99)[:2]
 
 
 def test_no_pass_beats_the_chips_peak():
@@ -93,7 +116,7 @@ def test_each_part_of_a_run_has_its_effect():
     assert {"values", "critic_update"} <= plans(method="ppo", **PINNED).best.time_s.keys()
     assert "values" in plans(reward_model="llama-3.2-3b", **PINNED).best.time_s
     assert plans(reward_time="20s", **PINNED).best.time_s["rewards"] == usual["rewards"] + 20
-    assert plans(eager=True, **PINNED).best.time_s["generation"] > 1.5 * usual["generation"]
+    assert plans(eager=True, **PINNED).best.time_s["generation"] > 1.2 * usual["generation"]
     assert plans(minibatch=8, **PINNED).best.time_s["update"] > usual["update"]
     tools = plans(turns=4, tool_time="5s", tool_tokens=50, **PINNED).best.time_s
     assert 15 < tools["generation"] - usual["generation"] < 20
@@ -103,7 +126,25 @@ def test_each_part_of_a_run_has_its_effect():
 def test_generation_waits_for_the_longest_answer():
     even, tailed = (plans(max_output_tokens=limit, **PINNED).best for limit in (300, 1200))
     assert tailed.tail_s > 2 * even.tail_s
-    assert tailed.time_s["generation"] > 1.8 * even.time_s["generation"]
+    assert tailed.priced.work.generation_s > 3 * even.priced.work.generation_s
+
+
+def test_graphs_gain_nothing_where_the_chip_sets_the_pace():
+    busy = {"prompts": 64, "input_tokens": 8000, "output_tokens": 20, "max_output_tokens": 20}
+    busy |= PINNED | {"micro_tokens": 16384, "rollout_memory": 0.5, "recompute": "full"}
+    graphed, eager = (plans(on="1xl40s", eager=on, **busy).best.time_s for on in (False, True))
+    assert graphed["generation"] <= eager["generation"] < 1.1 * graphed["generation"]
+
+
+def test_the_host_must_hold_what_waits_there():
+    idle = PINNED | {"offload": "idle", "recompute": "full", "cp": 1, "fsdp_group": 2}
+    # Each parameter has 12 bytes of state, and 2 in the reference.
+    need_gib = 14 * parameters(load_model("llama-3.2-1b")) / 2**30
+    assert plans(host_memory="64GiB", **idle).best.host_gib == pytest.approx(need_gib, rel=0.15)
+    with pytest.raises(NoPlanError, match="on a host of 8") as caught:
+        plans(host_memory="8GiB", **idle)
+    (remedy,) = (each for each in caught.value.details["remedies"] if [*each] == ["host_memory"])
+    assert plans(**idle | remedy).best.fits
 
 
 def test_what_changes_learning_is_only_offered():
@@ -158,6 +199,9 @@ def test_each_remedy_fits():
         ({"tool_time": "2s"}, "Add --turns"),
         ({"micro_tokens": 512}, "cannot hold a sample"),
         ({"on": "4xtpu-v5p"}, "run on GPUs"),
+        ({"on": "1xm3-ultra"}, "not on m3-ultra"),
+        ({"rollout_ep": 2}, "Leave --rollout-ep out"),
+        ({"trainer": "megatron", "fsdp_group": 2}, "is for FSDP"),
         ({"group": 1}, "2 or more"),
     ],
 )

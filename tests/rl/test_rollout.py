@@ -28,6 +28,12 @@ def test_lengths_keep_their_mean_and_their_limit(mean, limit):
     assert 1 <= drawn.min() <= drawn.max() <= limit
 
 
+def test_of_thousands_of_answers_one_reaches_the_limit():
+    far = episodes(500, 16384)
+    assert far.outputs(256, 4096).max() == 16384
+    assert far.outputs(256, 256).max() < 4096
+
+
 def test_turns_add_up_to_the_sample():
     requests = requests_of(episodes(turns=3, tool_tokens=10), 40, 4, 40)
     written = requests.output_tokens.reshape(3, 40)

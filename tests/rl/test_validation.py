@@ -12,7 +12,7 @@ from podwright.rl.measured.runs import packaged_rl_runs
 from podwright.rl.measured.validation import LEFT_OUT
 
 # In percent, with each series left out. Move these only toward better.
-ERRORS = {"rl_step_error": 18.1, "generation_error": 35.4}
+ERRORS = {"rl_step_error": 13.5, "generation_error": 24.3}
 ROW = {"model": "llama-3.2-1b", "accelerator": "h100", "chips": 2, "prompts": 16}
 ROW |= {"samples_per_prompt": 4, "response_len": 300, "max_response_len": 1000}
 
@@ -60,6 +60,40 @@ def test_a_row_without_a_length_gets_no_time(tmp_path):
     assert (row["predicted"]["step_time_s"], row["rl_step_error"]) == (None, None)
     assert row["predicted"]["fits"]
     assert sum(row["predicted"]["shares"].values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"minibatch": 48},
+        {"chips": 6},
+        {"placement": "separate", "staleness": 1},
+        {"accelerator": "v100-32gb"},
+        {"accelerator": "tpu-v5p", "chips": 4, "framework": "tunix"},
+        {"framework": "openrlhf", "year": 2024, "engine": "hf", "trainer": "deepspeed", "zero": 2},
+        {"response_len": "", "total_len": 3000},
+        {"response_len": 1000, "max_response_len": "", "max_total_len": 1024},
+    ],
+    ids=str,
+)
+def test_any_run_that_could_have_run_is_predicted(tmp_path, cells):
+    found = row_of(tmp_path, **cells)["predicted"]
+    assert found["fits"]
+    assert 1 < found["step_time_s"] < 100
+
+
+@pytest.mark.parametrize("cells", [{"prompts": ""}, {"response_len": "", "max_response_len": ""}])
+def test_a_row_without_a_batch_or_a_limit_gets_its_fit(tmp_path, cells):
+    found = row_of(tmp_path, **cells)["predicted"]
+    assert (found["step_time_s"], found["fits"]) == (None, True)
+
+
+def test_a_row_of_dpo_gets_the_fit_that_estimate_gives(tmp_path):
+    found = row_of(tmp_path, algorithm="dpo", max_total_len=4096, zero=3)["predicted"]
+    alike = podwright.estimate(
+        "llama-3.2-1b", "2xh100", method="dpo", seq_len=4096, batch=16, zero=3
+    )
+    assert (found["peak_memory_gib"], found["step_time_s"]) == (alike.peak_memory_gib, None)
 
 
 @pytest.mark.slow

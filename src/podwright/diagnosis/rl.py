@@ -20,7 +20,7 @@ from podwright.frameworks.read.setup import Doubt, Setup
 from podwright.frameworks.read.values import Setting
 from podwright.frameworks.rl.read import rl_setup
 from podwright.frameworks.rl.read_log import RL_LOGS, RlLog, rl_log_in
-from podwright.frameworks.rl.settle import chips_asked, cluster_and_flags, settled_run
+from podwright.frameworks.rl.settle import chips_asked, cluster_and_flags, open_doubts, settled_run
 from podwright.profile.profile import Profile
 from podwright.rl.measured.doubts import ranges_for
 from podwright.rl.measured.pool import RlPool, as_run
@@ -64,7 +64,7 @@ def rl_diagnosis(
     launcher, log = (flags.pop(key, None) for key in ("accelerate", "log"))
     measured_s = seconds_measured(flags.pop("measured", None))
     setup = rl_setup(recipe, cluster, launcher and expanded(launcher))
-    doubts = [doubt for doubt in setup.unmodelled if doubt.settled_by not in flags]
+    doubts = open_doubts(setup, flags)
     capacity_gib = cluster.chip.memory_gib or 0
 
     def read(settings: Settings, reasons: Sequence[Doubt]) -> RlDiagnosis:
@@ -109,7 +109,7 @@ def rl_diagnosis(
         suggestions=tuple(suggestions_for(run, priced, setup.words, profile, rollouts)),
         planned=_planned(question),
         measured_s=measured_s or run.measured["step_time_s"],
-        notes=(*setup.notes, *([] if "reward_time" in flags else [_QUICK_REWARDS])),
+        notes=(*setup.notes, *([] if "reward_time" in settings else [_QUICK_REWARDS])),
         phases=tuple(_phases(run, priced, profile)),
         warnings=(*_warnings(setup, settings, run), *ranges_for(run.job, profile)[1]),
     )
@@ -131,6 +131,7 @@ def _could_overturn(doubt: Doubt, priced: Priced) -> bool:
     if not priced.fits:
         return (
             priced.holds
+            and priced.fits_host
             and priced.peak_bytes * (1 - max(doubt.saves.values(), default=0)) <= capacity
         )
     return bool(priced.peaks.training * (1 + max(doubt.adds.values(), default=0)) > capacity)
@@ -141,7 +142,7 @@ def _planned(question: Question) -> RlPlans | None:
     free = replace(job, engine_sleeps=True, max_batch=None, loop=None, cuda_graphs=True)
     pins = Pins(placement="separate" if job.staleness else None)
     try:
-        return rl_plans(replace(question, job=free, pins=pins))
+        return rl_plans(replace(question, job=free, pins=pins), shown=1)
     except (InputError, NoPlanError):
         return None
 

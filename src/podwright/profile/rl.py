@@ -28,6 +28,9 @@ class RlStack(Record):
     reuses_logprobs: bool  # a step of one update takes them from that update
     merges_adapters: bool  # so that the engine gets whole weights, and runs no adapter
     adapter_base: Literal["bf16", "fp32"]  # as the trainer holds it
+    sleeps_on_host: bool = (
+        False  # a sleeping engine keeps its weights there, and does not drop them
+    )
     # Its defaults, for a run that does not say.
     cuda_graphs: bool
     rollout_tp: Count
@@ -43,6 +46,8 @@ class RlConstants:
     """rl.toml says what each means. In a fit, each is a column."""
 
     generation_slowdown: Column
+    output_token_s: Column
+    sleep_s: Column
     eager_slowdown: Column
     adapter_slowdown: Column
     eager_adapter_slowdown: Column

@@ -13,7 +13,9 @@ from podwright.base.records import Count, Record
 
 QUANTILES = 1024
 MAX_TURNS = 200
+LONGEST_PROMPT = 2  # over the mean one, where nothing says less
 _HALVINGS = 40
+_RUNAWAY_SHARE = 1 / 16  # of all tokens, at most
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,12 +65,17 @@ class Episodes(Record):
 
 
 def long_tailed(mean: float, limit: int, spread: float) -> tuple[int, ...]:
-    """The quantiles of a log-normal distribution that has this mean once the limit has cut it."""
+    """The quantiles of a log-normal distribution that has this mean once the limit has cut it.
+
+    The last one stands for the answers that repeat themselves until the limit stops them.
+    """
     normal = np.array([NormalDist().inv_cdf((n + 0.5) / QUANTILES) for n in range(QUANTILES)])
     shape = np.exp(spread * normal)
 
     def scaled(median: float) -> Floats:
-        return np.asarray(np.clip(median * shape, 1, limit))
+        lengths = median * shape
+        lengths[-1] = max(lengths[-1], _RUNAWAY_SHARE * QUANTILES * mean)
+        return np.asarray(np.clip(lengths, 1, limit))
 
     low, high = 1 / shape[-1], limit / shape[0]
     for _ in range(_HALVINGS):

@@ -9,14 +9,15 @@ from annotated_types import Ge, Gt, Le
 
 from podwright.base.errors import InputError
 from podwright.base.records import Count, Record
+from podwright.base.units import GIB
 from podwright.hardware.cluster import Cluster
 from podwright.model.adapters import Lora
 from podwright.model.spec import Experts, ModelSpec
 from podwright.profile.options import TrainingPrecision
 from podwright.profile.rl import RlStack
 from podwright.rl.episodes import Episodes
-from podwright.rl.options import Engine, Method, Trainer
-from podwright.training.job import Job
+from podwright.rl.options import Method, Trainer
+from podwright.training.job import HOST_MARGIN, Job
 from podwright.training.layout import Layout
 
 MAX_SAMPLES = 2**20  # of a step
@@ -29,7 +30,7 @@ class RlJob(Record):
     cluster: Cluster
     stack: RlStack
     trainer: Trainer
-    engine: Engine = "vllm"
+    engine: str = "vllm"  # a stack of serving
     method: Method = "grpo"
     prompts: Count
     group: Count  # samples of each prompt
@@ -44,6 +45,8 @@ class RlJob(Record):
     rollout_precision: str = "bf16"
     lora: Lora | None = None
     cuda_graphs: bool = True
+    host_memory_gib: Annotated[float, Gt(0)] | None = None  # of one node
+    shares_evenly: bool = True  # the ranks need equally many samples of a mini-batch
     # What only a launch file sets.
     epochs: Count = 1  # of updates, over a step's samples
     engine_sleeps: bool = True  # or, colocated, it keeps its share through training
@@ -85,6 +88,11 @@ class RlJob(Record):
     @property
     def has_experts(self) -> bool:
         return any(isinstance(mixer, Experts) for mixer in self.model.mixers)
+
+    @property
+    def host_capacity_bytes(self) -> float:
+        """Of one node, less the margin."""
+        return (self.host_memory_gib or math.inf) * (1 - HOST_MARGIN) * GIB
 
     @cached_property
     def tokens(self) -> float:

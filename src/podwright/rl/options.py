@@ -77,7 +77,13 @@ class RlOptions(CostOptions, total=False):
     precision: Annotated[Precision, here(group="Software")]
     rollout_precision: Annotated[
         str,
-        _software("NAME", "Of the engine's weights.", "Rollout precision", "bf16", ("bf16", "fp8")),
+        _software(
+            "NAME",
+            "Of the engine's weights.",
+            "Rollout precision",
+            "bf16, or fp16 on older chips",
+            ("bf16", "fp16", "fp8"),
+        ),
     ]
     eager: Annotated[bool, _software(None, "The engine has no CUDA graphs.", "Eager", "off")]
     lora: Annotated[Size, _software("RANK", "Train adapters on all matrices.", "LoRA rank")]
@@ -114,5 +120,9 @@ class RlOptions(CostOptions, total=False):
         ),
     ]
     memory_margin: Annotated[MemoryMargin, here(group="Layout")]
+    host_memory: Annotated[
+        str | float,
+        _layout("SIZE", "A node's RAM, which must hold what is offloaded: 1TiB.", "Host memory"),
+    ]
     chips_per_node: ChipsPerNode
     network: Network

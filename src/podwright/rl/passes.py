@@ -12,6 +12,8 @@ from podwright.hardware.cluster import Cluster
 from podwright.model.spec import ModelSpec
 from podwright.profile.profile import Profile
 from podwright.profile.rl import trainer_stack
+from podwright.profile.stack import stack_of_year
+from podwright.rl.episodes import LONGEST_PROMPT
 from podwright.rl.job import RlJob
 from podwright.training.cost.frozen import forward_pass
 from podwright.training.cost.memory import price_memory
@@ -40,6 +42,7 @@ class Trained(NamedTuple):
     weight_bytes: Floats
     resting_bytes: Floats  # between updates, with the weights
     runtime_bytes: Floats
+    host_bytes: Floats  # of an optimizer that is stepped there
 
 
 class Frozen(NamedTuple):
@@ -57,24 +60,33 @@ class Passes(NamedTuple):
     micro_batches: Ints  # of each rank, in one pass over the samples
 
 
+class _Tokens(NamedTuple):
+    allotted: float  # which make the count of micro-batches
+    computed: float
+
+
 def trainer_job(job: RlJob, chips: int, micro_tokens: int, *, steps_on_host: bool = False) -> Job:
     """A row is a whole micro-batch. The batch only says how many ranks can share an update."""
     episodes = job.episodes
     document_len = episodes.attended_tokens if job.stack.packs else padded_tokens(job)
+    batch = job.minibatch if job.shares_evenly else math.lcm(job.minibatch, chips)
     step: dict[str, Any] = {
         "cluster": _pool(job.cluster, chips),
         "seq_len": micro_tokens,
-        "batch": job.minibatch,
+        "batch": batch,
         "packing": True,
         "document_len": min(document_len, micro_tokens),
     }
     if job.loop:
         return replace(job.loop, **step)
+    is_tpu = job.cluster.chip.kind == "tpu"  # as only a table's row can be
     return Job(
         model=job.model,
         precision=job.precision,
         offload=_ON_HOST[job.trainer] if steps_on_host else (),
-        stack=trainer_stack(job.stack, job.trainer),
+        stack=stack_of_year("maxtext", job.stack.year)
+        if is_tpu
+        else trainer_stack(job.stack, job.trainer),
         lora=job.lora,
         **step,
     )
@@ -93,13 +105,24 @@ def _pool(cluster: Cluster, chips: int) -> Cluster:
 
 def padded_tokens(job: RlJob) -> int:
     """Of a sample, where a stack pads each to the longest of the step."""
-    return job.episodes.read_tokens + int(job.episodes.outputs(1, job.samples)[0])
+    episodes = job.episodes
+    unwritten = episodes.max_output_tokens - int(episodes.outputs(1, job.samples)[0])
+    return row_tokens(job) - unwritten
+
+
+def row_tokens(job: RlJob) -> int:
+    """The least micro-batch that lasts a run, in which some answer reaches the limit."""
+    episodes = job.episodes
+    if job.stack.packs:
+        return episodes.most_tokens
+    unused = max(episodes.max_input_tokens - LONGEST_PROMPT * episodes.input_tokens, 0)
+    return episodes.most_tokens - unused
 
 
 def micro_tokens_of(job: RlJob, samples: int) -> tuple[int, int]:
     """Of a micro-batch of so many samples: the usual one, and one that has the longest."""
     if not job.stack.packs:
-        return samples * padded_tokens(job), samples * padded_tokens(job)
+        return samples * row_tokens(job), samples * row_tokens(job)
     mean, longest = job.episodes.mean_tokens, job.episodes.most_tokens
     return round(samples * mean), int(round_up((samples - 1) * mean + longest, 128))
 
@@ -115,17 +138,19 @@ def suits_others(job: RlJob, policy: Job, layouts: Layouts) -> Flags:
 
 
 def price_passes(job: RlJob, policy: Job, layouts: Layouts, profile: Profile) -> Passes:
-    tokens = job.tokens if job.stack.packs else job.samples * padded_tokens(job)
+    tokens = _Tokens(job.tokens, job.tokens)
+    if not job.stack.packs:
+        tokens = _Tokens(job.samples * row_tokens(job), job.samples * padded_tokens(job))
     nothing = np.zeros(len(layouts))
 
     def scorer(model: ModelSpec) -> Job:
         return replace(policy, model=scoring(model))
 
-    own, frozen = _trained(pricer_for(policy, profile, ()), layouts, tokens, job.updates)
-    critic, reward_model = Trained(*[nothing] * 6), Frozen(nothing, nothing)
+    own, frozen = _trained(pricer_for(policy, profile, ()), layouts, tokens, job)
+    critic, reward_model = Trained(*[nothing] * len(Trained._fields)), Frozen(nothing, nothing)
     if job.critic:
         pricer = pricer_for(scorer(job.critic), profile, ())
-        critic = _trained(pricer, _with_its_experts(pricer.job, layouts), tokens, job.updates)[0]
+        critic = _trained(pricer, _with_its_experts(pricer.job, layouts), tokens, job)[0]
     if job.reward_model:
         reward_model = _frozen(pricer_for(scorer(job.reward_model), profile, ()), layouts, tokens)
     # Under LoRA the reference is the base itself, with the adapters switched off.
@@ -139,17 +164,17 @@ def price_passes(job: RlJob, policy: Job, layouts: Layouts, profile: Profile) ->
 
 
 def _trained(
-    pricer: Pricer, layouts: Layouts, tokens: float, updates: int
+    pricer: Pricer, layouts: Layouts, tokens: _Tokens, run: RlJob
 ) -> tuple[Trained, Frozen]:
-    job, constants = pricer.job, pricer.constants
-    count, fill = _micro_batches(job, layouts, tokens / updates)
+    job, constants, updates = pricer.job, pricer.constants, run.updates
+    keeps_gradients = run.trainer == "megatron"  # in its buffers. The others free them
+    count, fill = _micro_batches(job, layouts, _Tokens(*(each / updates for each in tokens)))
     work = derive(job, layouts, pricer.device, pricer.fabric, count)
-    time, memory = price_time(work, constants), price_memory(work, constants).parts
+    time, (memory, _, host_bytes) = price_time(work, constants), price_memory(work, constants)
     # A pack that is not full takes as many launches, and as long to gather its weights.
     by_tokens_s = time.layers_s + time.bubble_s + time.stragglers_s
     by_tokens_s = by_tokens_s * (1 - shares_of(work, time).launches * time.total_s / time.layers_s)
     frozen = _frozen(pricer, layouts, tokens)
-    keeps_gradients = not (job.stack.always_fsdp or job.stack.plain_loop)
     trained = Trained(
         updates_s=updates * (time.total_s - (1 - fill) * by_tokens_s),
         forward_s=frozen.forward_s,
@@ -157,23 +182,24 @@ def _trained(
         weight_bytes=memory.weights,
         resting_bytes=memory.weights + memory.optimizer + memory.gradients * keeps_gradients,
         runtime_bytes=memory.runtime,
+        host_bytes=host_bytes,
     )
     return trained, frozen
 
 
-def _frozen(pricer: Pricer, layouts: Layouts, tokens: float) -> Frozen:
+def _frozen(pricer: Pricer, layouts: Layouts, tokens: _Tokens) -> Frozen:
     job = pricer.job.frozen(pricer.job.model)
     count, fill = _micro_batches(job, layouts, tokens)
     found = forward_pass(job, layouts, pricer.device, pricer.fabric, pricer.constants, count)
     return Frozen(found.time_s * fill, found.weight_bytes)
 
 
-def _micro_batches(job: Job, layouts: Layouts, tokens: float) -> tuple[Ints, Floats]:
+def _micro_batches(job: Job, layouts: Layouts, tokens: _Tokens) -> tuple[Ints, Floats]:
     """Of each rank, and how full they are. Frameworks make them equally full."""
-    needed = tokens / (layouts.dp * job.seq_len)
+    needed, used = (each / (layouts.dp * job.seq_len) for each in tokens)
     count = np.ceil(needed - 1e-9).astype(np.int64)
     count += -count % layouts.pp * (layouts.vpp > 1)  # interleaving takes whole rounds
-    return count, needed / count
+    return count, used / count
 
 
 def _with_its_experts(job: Job, layouts: Layouts) -> Layouts:

@@ -1,5 +1,6 @@
 """The best plans of a run, what would be faster at a price in learning, and what would fit."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,11 +18,13 @@ from podwright.rl.pricing import Priced, price
 from podwright.rl.question import Question
 from podwright.rl.result import RlChange, RlPlans, plan_of
 from podwright.rl.search import Pins, Search
+from podwright.training.job import HOST_MARGIN
 
 PLANS_SHOWN = 3
 LEAST_GAIN = 1.03
 TIGHT = 0.9  # of a chip's memory, in training. Memory's usual error is a tenth
 _USUAL_RANK = 32
+_MOST_CUT = 0.2  # of the answers, by a lower limit that is worth offering
 
 
 class BestStep(NamedTuple):
@@ -39,13 +42,13 @@ def best_step(question: Question) -> BestStep | None:
     return BestStep(found.step_s, combined(found.step_s, factors), found.layout)
 
 
-def rl_plans(question: Question) -> RlPlans:
+def rl_plans(question: Question, shown: int = PLANS_SHOWN) -> RlPlans:
     job, profile = question.job, question.profile
     search = Search(job, question.pins, profile, question.margin)
-    found = search.best_of_each_split(job.staleness)
+    found = search.best_splits(job.staleness, shown)
     if found[0].excess_bytes:
         raise _no_fit(question, price(job, found[0].layout, profile, search.rollouts))
-    fitting = [each for each in found if not each.excess_bytes][:PLANS_SHOWN]
+    fitting = [each for each in found if not each.excess_bytes]
     priced = [price(job, each.layout, profile, search.rollouts) for each in fitting]
     plans = tuple(plan_of(each, question, search.rollouts) for each in priced)
     best, warnings = plans[0], ranges_for(job, profile)[1]
@@ -89,17 +92,14 @@ def _running_ahead(search: Search, best: Priced) -> Iterator[RlChange]:
     job = search.job
     if job.staleness or not job.stack.runs_ahead or search.pins.idle_offload:
         return
-    ahead = search.best_of_each_split(1)
-    for found in [each for each in ahead if each.layout.rollout_chips and not each.excess_bytes][
-        :1
-    ]:
+    for found in (each for each in search.best_splits(1, apart=True) if not each.excess_bytes):
         effect = "Samples then come from a policy that is one step old."
         yield _change({"staleness": 1}, found.step_s, best, effect)
 
 
 def _other_changes(question: Question, best: Priced) -> Iterator[RlChange]:
     """Each keeps the layout, so that a new search could only gain more."""
-    job, episodes = best.job, best.job.episodes
+    job = best.job
     changed: list[tuple[dict[str, Any], RlJob, str | None]] = []
     if not job.cuda_graphs:
         changed.append(({"eager": False}, replace(job, cuda_graphs=True), None))
@@ -108,19 +108,21 @@ def _other_changes(question: Question, best: Priced) -> Iterator[RlChange]:
         changed.append(
             ({"rollout_precision": "fp8"}, replace(job, rollout_precision="fp8"), effect)
         )
-    limit = episodes.max_output_tokens // 2
-    cut = float(np.mean(np.array(episodes.output_quantiles) > limit))
-    if 0 < cut < 0.2:
-        shorter = replace(job, episodes=episodes.cut_to(limit))
-        options = {
-            "max_output_tokens": limit,
-            "output_tokens": round(shorter.episodes.output_tokens),
-        }
+    options, shorter, cut = _with_half_the_limit(job)
+    if 0 < cut < _MOST_CUT:
         changed.append((options, shorter, f"That cuts off {max(cut, 0.01):.0%} of the answers."))
     for options, other, said in changed:
         after = price(other, best.layout, question.profile)
         if after.fits and not after.server.refusal:
             yield _change(options, after.step_s, best, said)
+
+
+def _with_half_the_limit(job: RlJob) -> tuple[dict[str, Any], RlJob, float]:
+    """With the share of the answers that it cuts off."""
+    limit = max(job.episodes.max_output_tokens // 2, 1)
+    shorter, lengths = job.episodes.cut_to(limit), np.array(job.episodes.output_quantiles)
+    options = {"max_output_tokens": limit, "output_tokens": round(shorter.output_tokens)}
+    return options, replace(job, episodes=shorter), float(np.mean(lengths > limit))
 
 
 def _change(options: dict[str, Any], step_s: float, best: Priced, effect: str | None) -> RlChange:
@@ -139,9 +141,16 @@ def _no_fit(question: Question, nearest: Priced) -> NoPlanError:
     why = (
         f"The smallest layout needs {peaks[phase] / GIB:,.1f} of {capacity_gib:.1f} GiB {when}, "
         f"and {question.margin:.0%} is to stay free."
-        if nearest.holds
-        else "The engine has no room for its weights and the longest sample."
     )
+    if not nearest.holds:
+        why = "The engine has no room for its weights and the longest sample."
+    elif not nearest.fits_host:
+        why = (
+            f"The nearest layout keeps {nearest.node_host_bytes / GIB:,.0f} GiB on a host of "
+            f"{job.host_memory_gib:,.0f}."
+        )
+    elif job.host_memory_gib:
+        why = f"{why} Its hosts limit what can be offloaded."
     remedies = list(_remedies(question))
     words = [" ".join(f"{flag(name)} {value}" for name, value in each.items()) for each in remedies]
     cure = f"It fits with {', or with '.join(words)}." if words else "Give far more chips."
@@ -158,6 +167,14 @@ def _remedies(question: Question) -> Iterator[dict[str, Any]]:
     def fits(other: RlJob, own: Pins = pins) -> bool:
         return Search(other, own, question.profile, question.margin).fastest() is not None
 
+    def host_for(own: Pins) -> dict[str, Any] | None:
+        """The memory of a node with which that fits."""
+        roomy = replace(job, host_memory_gib=None)
+        if not (found := Search(roomy, own, question.profile, question.margin).fastest()):
+            return None
+        needed = price(roomy, found.layout, question.profile).node_host_bytes
+        return {"host_memory": f"{max(math.ceil(needed / (1 - HOST_MARGIN) / GIB), 1)}GiB"}
+
     for times in (2, 4, 8, 16, 32):
         chips = job.cluster.chips * times
         try:
@@ -167,17 +184,17 @@ def _remedies(question: Question) -> Iterator[dict[str, Any]]:
         if fits(larger):
             yield {"on": f"{chips}x{job.cluster.chip.key}"}
             break
+    if job.host_memory_gib and (host := host_for(pins)):
+        yield host
     adapted = replace(job, lora=adapters_of(_USUAL_RANK, job.stack), trainer="fsdp")
     if not job.lora and fits(adapted):
         yield {"lora": _USUAL_RANK} | ({} if job.trainer == "fsdp" else {"trainer": "fsdp"})
     on_host = replace(pins, idle_offload=True, steps_on_host=True)
-    if not pins.steps_on_host and job.stack.idle_offload != "never" and fits(job, on_host):
-        yield {"offload": "optimizer"}
+    if not pins.steps_on_host and job.stack.idle_offload != "never" and (host := host_for(on_host)):
+        yield {"offload": "optimizer"} | host
     for trainer in set(job.stack.trainers) - {job.trainer} if not pins.trainer else ():
         if fits(replace(job, trainer=trainer)):  # type: ignore[arg-type]
             yield {"trainer": trainer}
-    limit = job.episodes.max_output_tokens // 2
-    if limit > job.episodes.output_tokens and fits(
-        replace(job, episodes=job.episodes.cut_to(limit))
-    ):
-        yield {"max_output_tokens": limit}
+    options, shorter, cut = _with_half_the_limit(job)
+    if cut < _MOST_CUT and fits(shorter):
+        yield options

@@ -43,14 +43,33 @@ class Priced:
         return float(max(self.peaks))
 
     @property
+    def node_host_bytes(self) -> float:
+        return self.host_bytes * node_chips_of(self.job, self.layout.rollout_chips)
+
+    @property
+    def fits_host(self) -> bool:
+        return self.node_host_bytes <= self.job.host_capacity_bytes
+
+    @property
     def fits(self) -> bool:
-        return self.holds and self.peak_bytes <= self.server.memory.capacity_bytes
+        fits_chip = self.peak_bytes <= self.server.memory.capacity_bytes
+        return self.holds and fits_chip and self.fits_host
 
 
 def pools_of(job: RlJob, rollout_chips: int | None) -> tuple[int, int]:
     """The chips that generate, and those that train."""
     chips = job.cluster.chips
     return (rollout_chips, chips - rollout_chips) if rollout_chips else (chips, chips)
+
+
+def node_chips_of(job: RlJob, rollout_chips: int | None) -> int:
+    """Of the trainer, on one node."""
+    return min(pools_of(job, rollout_chips)[1], job.cluster.chips_per_node)
+
+
+def host_bytes_of(memory: Memory, server: Server) -> Column:
+    """For one chip. The trainer's state and the engine's weights are both there as they swap."""
+    return memory.host + memory.engine_on_host * server.memory.weight_bytes
 
 
 def peaks_of(memory: Memory, server: Server, *, is_colocated: bool) -> Peaks:
@@ -76,8 +95,8 @@ def price(
     passes: Passes = price_passes(job, policy, row, profile)
     staleness, constants = 0 if is_colocated else job.staleness, constants_for(job, profile)
     where = {"idle_offload": layout.idle_offload, "is_colocated": is_colocated}
-    generation_s = rollouts.time_s(layout.rollout, generating, staleness)
-    work = Work(*map(_number, work_of(job, passes, generation_s, **where)))
+    generation = rollouts.generation(layout.rollout, generating, staleness)
+    work = Work(*map(_number, work_of(job, passes, generation, **where)))
     memory = Memory(*map(_number, memory_of(job, passes, constants, **where)))
     server = rollouts.server(layout.rollout, generating, staleness)
     return Priced(
@@ -87,7 +106,7 @@ def price(
         work=work,
         phases=Phases(*map(_number, phases_of(work, constants))),
         peaks=peaks_of(memory, server, is_colocated=is_colocated),
-        host_bytes=float(memory.host),
+        host_bytes=float(host_bytes_of(memory, server)),
         holds=rollouts.holds(layout.rollout, generating),
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 from podwright.base.errors import InputError, one_of, quoted
 from podwright.base.options import flag
 from podwright.base.table import read_table
-from podwright.base.units import parse_duration_s, parse_share
+from podwright.base.units import parse_duration_s, parse_memory_gib, parse_share
 from podwright.base.words import listed
 from podwright.economics.costing import Costing
 from podwright.economics.from_options import costing_for, split_cost_options
@@ -23,9 +23,10 @@ from podwright.model.spec import ModelSpec
 from podwright.profile.options import Recompute, TrainingPrecision
 from podwright.profile.profile import Profile
 from podwright.profile.rl import RlStack, find_rl_stack
-from podwright.rl.episodes import MAX_TURNS, Episodes, long_tailed, quantiles_of
+from podwright.rl.episodes import LONGEST_PROMPT, MAX_TURNS, Episodes, long_tailed, quantiles_of
 from podwright.rl.job import MAX_SAMPLES, MAX_STALENESS, RlJob, adapters_of
 from podwright.rl.options import Engine, Method, Placement, Trainer
+from podwright.rl.passes import row_tokens
 from podwright.rl.search import Pins
 from podwright.serving.question.setup import count_of, size_of
 from podwright.training.job import training_precisions
@@ -67,9 +68,10 @@ def question_from(
 def job_from(model: ModelSpec, cluster: Cluster, options: Options, profile: Profile) -> RlJob:
     if model.kind != "decoder":
         raise InputError(f"{model.name} is no decoder, so it writes no answers. Give one that is.")
-    if cluster.chip.kind != "gpu":
+    if cluster.chip.kind != "gpu" or cluster.chip.architecture == "apple":
         raise InputError(
-            f"These frameworks run on GPUs, and {cluster.chip.key} is none. Change --on."
+            f"These frameworks run on GPUs, and not on {cluster.chip.key}. Give --on one of "
+            "NVIDIA or AMD."
         )
     stack = find_rl_stack(str(options.get("stack", "verl")))
     method = one_of("method", options.get("method", "grpo"), get_args(Method))
@@ -92,7 +94,9 @@ def job_from(model: ModelSpec, cluster: Cluster, options: Options, profile: Prof
     for other in filter(None, (critic, reward_model)):
         if other.kind != "decoder":
             raise InputError(f"{other.name} is no decoder. A critic and a reward model must be.")
-    precision = options.get("precision", training_precisions(cluster.chip)[0])
+    widest = training_precisions(cluster.chip)[0]
+    precision = options.get("precision", widest)
+    host = options.get("host_memory")
     job = RlJob(
         model=model,
         cluster=cluster,
@@ -111,10 +115,11 @@ def job_from(model: ModelSpec, cluster: Cluster, options: Options, profile: Prof
         staleness=staleness,
         precision=one_of("precision", precision, get_args(TrainingPrecision)),
         rollout_precision=one_of(
-            "rollout precision", options.get("rollout_precision", "bf16"), ("bf16", "fp8")
+            "rollout precision", options.get("rollout_precision", widest), (widest, "fp8")
         ),
         lora=adapters_of(size_of(options, "lora", MAX_RANK), stack),
         cuda_graphs=not _switch(options, "eager", not stack.cuda_graphs),
+        host_memory_gib=None if host is None else parse_memory_gib(host, "--host-memory"),
     )
     needs_megatron = any(
         size_of(options, name, MAX_CHIPS) not in (None, 1) for name in ("tp", "pp", "ep")
@@ -142,6 +147,11 @@ def pins_from(job: RlJob, options: Options) -> Pins:
     trainer: dict[str, int | str] = {
         name: size for name in _DEGREES if (size := size_of(options, name, MAX_CHIPS))
     }
+    if "fsdp_group" in trainer and job.trainer != "fsdp":
+        raise InputError("--fsdp-group is for FSDP. Leave it out, or give --trainer fsdp.")
+    rollout_ep = size_of(options, "rollout_ep", MAX_CHIPS) or 1
+    if rollout_ep > 1 and not job.has_experts:
+        raise InputError(f"{job.model.name} has no experts. Leave --rollout-ep out.")
     if "recompute" in options:
         trainer["recompute"] = one_of("recompute policy", options["recompute"], get_args(Recompute))
     offload = options.get("offload")
@@ -154,7 +164,7 @@ def pins_from(job: RlJob, options: Options) -> Pins:
         )
     if offload == "optimizer" and stack.idle_offload == "never":
         raise InputError(f"{stack.name} is not priced with offload. Leave --offload out.")
-    budget, longest = size_of(options, "micro_tokens", MAX_SEQ_LEN), job.episodes.most_tokens
+    budget, longest = size_of(options, "micro_tokens", MAX_SEQ_LEN), row_tokens(job)
     if budget and budget < longest:
         raise InputError(
             f"--micro-tokens {budget:,} cannot hold a sample of {longest:,}. Give at least that."
@@ -166,7 +176,7 @@ def pins_from(job: RlJob, options: Options) -> Pins:
         placement=placement,
         rollout_chips=rollout_chips,
         rollout_tp=size_of(options, "rollout_tp", MAX_CHIPS),
-        rollout_ep=size_of(options, "rollout_ep", MAX_CHIPS) or 1,
+        rollout_ep=rollout_ep,
         memory_share=share,
         trainer=trainer,
         micro_tokens=budget,
@@ -206,7 +216,7 @@ def _episodes(model: ModelSpec, options: Options, profile: Profile) -> Episodes:
     context = min(model.context_length or MAX_SEQ_LEN, MAX_SEQ_LEN)
     room = context - limit - (turns - 1) * tool_tokens
     most_inputs = size_of(options, "max_input_tokens", MAX_SEQ_LEN) or max(
-        min(2 * inputs, room), inputs
+        min(LONGEST_PROMPT * inputs, room), inputs
     )
     if most_inputs < inputs:
         raise InputError(

@@ -11,12 +11,13 @@ from podwright.base.units import GIB, SECONDS_PER_HOUR
 from podwright.economics.bill import bill
 from podwright.economics.quotes import Quote
 from podwright.rl.job import RlLayout
-from podwright.rl.measured.doubts import ranges_for
+from podwright.rl.measured.doubts import LONG_PHASES, ranges_for
 from podwright.rl.options import Placement
 from podwright.rl.plan_file import SavedRlPlan, write_rl_plan
 from podwright.rl.pricing import Priced, pools_of
 from podwright.rl.question import Question
 from podwright.rl.rollout import Rollouts
+from podwright.rl.step import constants_for, engine_s
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,7 @@ class RlPlan(Printed):
     memory_gib: dict[str, float]  # in generation, the transfer of weights, and training
     capacity_gib: float
     host_gib: float  # of one node
+    host_capacity_gib: float | None  # where it is given
     fits: bool
     days: float | None  # of all the steps
     days_range: Range | None
@@ -97,7 +99,9 @@ def plan_of(priced: Priced, question: Question, rollouts: Rollouts) -> RlPlan:
     chips, (generating, training) = job.cluster.chips, pools_of(job, layout.rollout_chips)
     ranges, staleness = ranges_for(job, question.profile)[0], job.staleness * priced.work.runs_ahead
     tail_s = rollouts.tail_s(layout.rollout, generating, int(staleness))
-    tail_s *= float(phases.generation / priced.work.generation_s)
+    tail_s *= float(
+        engine_s(priced.work, constants_for(job, question.profile)) / priced.work.generation_s
+    )
     busy_s = generating * phases.rollout_s + training * phases.training_s + chips * phases.sync
     hours = step_s * (question.steps or 1) / SECONDS_PER_HOUR
     paid, days = bill(question.costing, chips, hours), question.steps and hours / 24
@@ -111,7 +115,10 @@ def plan_of(priced: Priced, question: Question, rollouts: Rollouts) -> RlPlan:
         step_time_s=step_s,
         step_time_s_range=combined(step_s, ranges["step"]),
         time_s=time_s,
-        time_s_range={name: scaled(part_s, ranges["phase"]) for name, part_s in time_s.items()},
+        time_s_range={
+            name: scaled(part_s, ranges["long_phase" if name in LONG_PHASES else "phase"])
+            for name, part_s in time_s.items()
+        },
         tail_s=float(tail_s),
         tail_share=float(generating * tail_s / (chips * step_s)),
         waiting_share=float(1 - busy_s / (chips * step_s)) if layout.rollout_chips else 0,
@@ -119,7 +126,8 @@ def plan_of(priced: Priced, question: Question, rollouts: Rollouts) -> RlPlan:
         peak_memory_gib=priced.peak_bytes / GIB,
         memory_gib={name: float(size / GIB) for name, size in priced.peaks._asdict().items()},
         capacity_gib=priced.server.memory.capacity_bytes / GIB,
-        host_gib=priced.host_bytes * min(training, job.cluster.chips_per_node) / GIB,
+        host_gib=priced.node_host_bytes / GIB,
+        host_capacity_gib=job.host_memory_gib,
         fits=priced.fits,
         days=days,
         days_range=scaled(days, ranges["step"]),

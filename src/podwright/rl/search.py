@@ -6,22 +6,21 @@ half is priced once for each split, and the trainer's layouts meet the engine's 
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from podwright.base.columns import Floats, round_up
+from podwright.base.columns import round_up
 from podwright.base.errors import InputError
 from podwright.base.units import GIB
 from podwright.profile.profile import Profile
 from podwright.rl.job import RlJob, RlLayout, RolloutLayout
 from podwright.rl.options import Placement
-from podwright.rl.passes import Passes, padded_tokens, price_passes, suits_others, trainer_job
-from podwright.rl.pricing import peaks_of, pools_of
-from podwright.rl.rollout import Rollouts
+from podwright.rl.passes import Passes, price_passes, row_tokens, suits_others, trainer_job
+from podwright.rl.pricing import host_bytes_of, node_chips_of, peaks_of, pools_of
+from podwright.rl.rollout import Generation, Rollouts
 from podwright.rl.step import constants_for, memory_of, phases_of, work_of
 from podwright.training.job import Job
 from podwright.training.layout import Layouts
@@ -34,6 +33,7 @@ COLOCATED_SHARES, OWN_SHARE = (0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2), 0.85
 MOST_SPLITS = 8
 ROLLOUT_TPS = (1, 2, 4, 8, 16, 32, 64)
 _AMPLE_TOKENS, _BUDGET_STEP = 16384, 1024  # a micro-batch that long keeps any chip busy
+_ENDLESS = 1e12  # stands for the generation of a layout that does not fit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +53,7 @@ class Candidate(NamedTuple):
     step_s: float
     excess_bytes: float  # beyond what a chip may hold; 0 if it fits
     layout: RlLayout
+    rollout_s: float
 
 
 class _Trainers(NamedTuple):
@@ -77,28 +78,39 @@ class Search:
         self._usable_bytes = (job.cluster.chip.memory_gib or 0) * GIB * (1 - margin)
         self._trainers = cache(self._price_trainers)
 
-    def best_of_each_split(self, staleness: int, *, must_launch: bool = True) -> list[Candidate]:
-        """Fastest first, and then those that do not fit. Raises `InputError` without any."""
+    def best_splits(
+        self, staleness: int, count: int = 1, *, must_launch: bool = True, apart: bool = False
+    ) -> list[Candidate]:
+        """The best layout of up to so many: fastest first, and then those that do not fit.
+
+        Raises `InputError` without any. A split that cannot be among them is not simulated.
+        """
         found, problems = list[Candidate](), list[InputError]()
-        for rollout_chips in self.splits():
+        splits = [each for each in self.splits() if each or not apart]
+        # Even splits come first, since they are usually best, and so rule out the others.
+        half = self.job.cluster.chips / 2
+        for chips in sorted(splits, key=lambda each: abs(each - half) if each else -1):
+            fitting = [each for each in found if not each.excess_bytes]
             try:
-                found.append(self._best(rollout_chips, staleness, must_launch))
+                if len(fitting) < count or (
+                    self._least_s(chips, staleness, fitting, must_launch)
+                    < fitting[count - 1].step_s
+                ):
+                    found.append(self._best(chips, staleness, must_launch))
             except InputError as error:
                 problems.append(error)
-        if not found:
+            found.sort(key=lambda each: (each.excess_bytes, each.step_s))
+        if not found and not apart:
             raise problems[0]
-        return sorted(found, key=lambda each: (each.excess_bytes, each.step_s))
+        return found[:count]
 
     def fastest(self) -> Candidate | None:
-        """Of those that fit. A split whose trainer alone is too slow needs no simulation."""
-        best = None
-        for rollout_chips in self.splits():
-            with suppress(InputError):
-                within_s = best.step_s if best else math.inf
-                if self._training_s(rollout_chips) < within_s:
-                    found = self._best(rollout_chips, self.job.staleness, must_launch=True)
-                    best = found if not found.excess_bytes and found.step_s < within_s else best
-        return best
+        """Of those that start and fit."""
+        try:
+            [found] = self.best_splits(self.job.staleness)
+        except InputError:
+            return None
+        return None if found.excess_bytes else found
 
     def splits(self) -> list[int | None]:
         """The chips that only generate. Pools take whole nodes."""
@@ -116,8 +128,7 @@ class Search:
         if self.pins.micro_tokens:
             return [self.pins.micro_tokens]
         job = self.job
-        least = int(round_up(job.episodes.most_tokens, _BUDGET_STEP))
-        found = [least if job.stack.packs else padded_tokens(job)]
+        found = [int(round_up(row_tokens(job), _BUDGET_STEP if job.stack.packs else 1))]
         while found[-1] < _AMPLE_TOKENS:
             found.append(2 * found[-1])
         return found
@@ -135,7 +146,7 @@ class Search:
         pins, domain = self.pins, self.job.cluster.fast_domain
         shares = COLOCATED_SHARES if is_colocated else (OWN_SHARE,)
         degrees = [tp for tp in ROLLOUT_TPS if not chips % max(tp, pins.rollout_ep)]
-        held, problem = False, None
+        held, starts, problems = False, False, list[InputError]()
         for tp in [pins.rollout_tp] if pins.rollout_tp else degrees:
             if held and tp > domain:  # across nodes only where nothing less holds a sample
                 return
@@ -146,15 +157,17 @@ class Search:
             try:
                 refusal = self.rollouts.server(own[0], chips).refusal
             except InputError as error:
-                problem = error
+                problems.append(error)
                 continue
             if refusal:
-                problem = InputError(f"The engine does not start: {refusal}. Change --rollout-tp.")
+                problems.append(
+                    InputError(f"The engine does not start: {refusal}. Change --rollout-tp.")
+                )
                 continue
-            held, problem = held or self.rollouts.holds(own[0], chips), None
+            held, starts = held or self.rollouts.holds(own[0], chips), True
             yield own
-        if problem and (pins.rollout_tp or not degrees[1:]):
-            raise problem
+        if problems and not starts:
+            raise problems[0]
 
     def _price_trainers(self, chips: int, must_launch: bool) -> list[_Trainers]:
         job, found = self.job, []
@@ -167,7 +180,7 @@ class Search:
             usual = (layouts.sequence_parallel == 1) | (layouts.tp == 1)
             keep &= usual if (keep & usual).any() else True
             if not job.stack.packs:
-                samples = max(budget // padded_tokens(job), 1)
+                samples = max(budget // row_tokens(job), 1)
                 keep &= (job.minibatch // layouts.dp % samples == 0) | (not must_launch)
             if keep.any():
                 layouts = layouts.take(keep)
@@ -180,13 +193,21 @@ class Search:
             )
         return found
 
-    def _training_s(self, rollout_chips: int | None) -> float:
-        """The least of any layout, whether or not it fits."""
+    def _least_s(
+        self, rollout_chips: int | None, staleness: int, known: list[Candidate], must_launch: bool
+    ) -> float:
+        """No trainer beats its fastest layout, and no pool generates faster than a multiple."""
         job, where = self.job, {"idle_offload": False, "is_colocated": rollout_chips is None}
-        trainers = self._trainers(pools_of(job, rollout_chips)[1], True)
-        works = (work_of(job, each.passes, 0, **where) for each in trainers)
-        constants = constants_for(job, self.profile)
-        return min(float(np.min(phases_of(work, constants).training_s)) for work in works)
+        trainers = self._trainers(pools_of(job, rollout_chips)[1], must_launch)
+        works = (work_of(job, each.passes, Generation(0, 0, 0), **where) for each in trainers)
+        phases = [phases_of(work, constants_for(job, self.profile)) for work in works]
+        training_s = min(float(np.min(each.training_s)) for each in phases)
+        pools = ((each.layout.rollout_chips, each.rollout_s) for each in known)
+        larger_s = (
+            s for chips, s in pools if chips and rollout_chips and not chips % rollout_chips
+        )
+        halves_s = training_s, max(larger_s, default=0)
+        return (max(halves_s) if staleness else sum(halves_s)) + float(phases[0].sync)
 
     def _best(self, rollout_chips: int | None, staleness: int, must_launch: bool) -> Candidate:
         is_colocated = rollout_chips is None
@@ -219,21 +240,22 @@ class Search:
         where = {"idle_offload": idle_offload, "is_colocated": rollout_chips is None}
         memory = memory_of(job, trainers.passes, constants, **where)
         rows, found = len(trainers.layouts), list[Candidate]()
+        host_room_bytes = job.host_capacity_bytes / node_chips_of(job, rollout_chips)
         for shares in engines:
             excess = np.empty((len(shares), rows))
             for place, rollout in enumerate(shares):
                 server = self.rollouts.server(rollout, chips, job.staleness)
                 peaks = peaks_of(memory, server, is_colocated=where["is_colocated"])
                 over = np.maximum(np.max(np.broadcast_arrays(*peaks), 0) - self._usable_bytes, 0)
-                lacking = self.rollouts.lacking_bytes(rollout, chips)
-                excess[place] = over + lacking
+                on_host = np.maximum(host_bytes_of(memory, server) - host_room_bytes, 0)
+                excess[place] = over + on_host + self.rollouts.lacking_bytes(rollout, chips)
             share_of, least = excess.argmin(axis=0), excess.min(axis=0)
             hopeful = least == least.min()
-            generation_s: Floats = np.full(rows, np.inf)
+            generations = np.full((rows, len(Generation._fields)), _ENDLESS)
             for place in np.unique(share_of[hopeful]) if not least.min() else ():
-                time_s = self.rollouts.time_s(shares[place], chips, job.staleness)
-                generation_s[hopeful & (share_of == place)] = time_s
-            work = work_of(job, trainers.passes, np.minimum(generation_s, 1e12), **where)
+                generation = self.rollouts.generation(shares[place], chips, job.staleness)
+                generations[hopeful & (share_of == place)] = generation
+            work = work_of(job, trainers.passes, Generation(*generations.T), **where)
             phases = phases_of(work, constants)
             step_s = np.where(hopeful, phases.step_s(work.runs_ahead), np.inf)
             # Where the other pool sets the pace, the faster trainer has more to spare.
@@ -246,7 +268,8 @@ class Search:
                 idle_offload=idle_offload,
                 steps_on_host=self.pins.steps_on_host,
             )
-            found.append(Candidate(float(step_s[row]), float(least[row]), layout))
+            rollout_s = float(np.asarray(phases.rollout_s)[row])
+            found.append(Candidate(float(step_s[row]), float(least[row]), layout, rollout_s))
             self.layouts_evaluated += rows
         return min(found, key=lambda each: (each.excess_bytes, each.step_s))
 

@@ -9,15 +9,18 @@ from podwright.base.units import ELEMENT_BYTES, GIB
 from podwright.model.counts import parameters, trainable_parameters
 from podwright.profile.constants import resolve
 from podwright.profile.profile import Profile
-from podwright.profile.rl import RlConstants
+from podwright.profile.rl import RlConstants, trainer_stack
 from podwright.rl.job import RlJob
 from podwright.rl.passes import Passes
+from podwright.rl.rollout import Generation
 
 
 class Work(NamedTuple):
     """What the two cost models give, before any constant of a framework. Each may be a column."""
 
     generation_s: Column
+    graphed_s: Column
+    output_tokens: Column
     logprobs_s: Column
     reference_s: Column
     values_s: Column
@@ -34,7 +37,7 @@ class Work(NamedTuple):
     has_adapter: Column
     serves_adapter: Column
     has_experts: Column
-    is_eager: Column
+    sleeps: Column
     runs_ahead: Column
 
 
@@ -72,6 +75,7 @@ class Memory(NamedTuple):
     sync: Column  # beside the engine's weights
     training: Column
     host: Column  # for one chip
+    engine_on_host: Column  # so that its weights come on top of that
     engine_stays: Column  # so that its share comes on top of every phase
 
 
@@ -86,7 +90,7 @@ def constants_for(job: RlJob, profile: Profile) -> RlConstants:
 
 
 def work_of(
-    job: RlJob, passes: Passes, generation_s: Column, *, idle_offload: bool, is_colocated: bool
+    job: RlJob, passes: Passes, generation: Generation, *, idle_offload: bool, is_colocated: bool
 ) -> Work:
     cluster, (policy, critic, reference, reward_model, micro_batches) = job.cluster, passes
     sent = (
@@ -105,7 +109,9 @@ def work_of(
     ):  # a sleeping engine keeps the base on the host
         moved_bytes = moved_bytes + 2 * policy.weight_bytes
     return Work(
-        generation_s=generation_s,
+        generation_s=generation.engine_s,
+        graphed_s=generation.graphed_s,
+        output_tokens=generation.output_tokens,
         logprobs_s=policy.forward_s * job.needs_logprobs,
         reference_s=reference.forward_s,
         values_s=critic.forward_s,
@@ -119,12 +125,25 @@ def work_of(
         sync_gb=sync_bytes / 1e9 * is_colocated,
         link_s=sync_bytes / 1e9 / link_gb_per_s if link_gb_per_s else 0,
         swap_s=moved_bytes / ((cluster.chip.host_gb_per_s or np.inf) * 1e9),
-        has_adapter=job.lora is not None,
+        # A fine-tuning loop's own constants were measured with adapters.
+        has_adapter=job.lora is not None and not trainer_stack(job.stack, job.trainer).plain_loop,
         serves_adapter=job.serves_adapter,
         has_experts=job.has_experts,
-        is_eager=not job.cuda_graphs,
+        sleeps=is_colocated and job.engine_sleeps,
         runs_ahead=job.staleness > 0 and not is_colocated,
     )
+
+
+def engine_s(work: Work, constants: RlConstants) -> Column:
+    """Without graphs the host launches kernels beside the chip's work, and the slower one counts.
+
+    The two have their own constants, and meet in the smooth maximum of a step of serving.
+    """
+    launching_s = np.maximum(work.generation_s**4 - work.graphed_s**4, 0) ** 0.25
+    launches = constants.eager_slowdown * constants.eager_adapter_slowdown**work.serves_adapter
+    chip_s = work.graphed_s * constants.adapter_slowdown**work.serves_adapter
+    slower_s: Column = (chip_s**4 + (launching_s * launches) ** 4) ** 0.25
+    return slower_s * constants.generation_slowdown
 
 
 def phases_of(work: Work, constants: RlConstants) -> Phases:
@@ -134,12 +153,11 @@ def phases_of(work: Work, constants: RlConstants) -> Phases:
         own_s = own_s * slowdown * constants.expert_slowdown**work.has_experts
         return own_s + (own_s > 0) * (driver_s + work.micro_batches * constants.micro_batch_s)
 
-    adapters = np.where(work.is_eager, constants.eager_adapter_slowdown, constants.adapter_slowdown)
-    generation = constants.generation_slowdown * constants.eager_slowdown**work.is_eager
+    around_s = work.output_tokens * constants.output_token_s + work.sleeps * constants.sleep_s
     forward, update = constants.forward_slowdown, constants.update_slowdown
     adapted = constants.adapter_pass_slowdown**work.has_adapter
     return Phases(
-        generation=work.generation_s * generation * adapters**work.serves_adapter + driver_s,
+        generation=engine_s(work, constants) + around_s + driver_s,
         rewards=work.reward_s + work.samples * constants.sample_s,
         logprobs=phase(work.logprobs_s, forward * adapted),
         reference=phase(work.reference_s, forward),
@@ -165,10 +183,12 @@ def memory_of(
         critic.peak_bytes + policy.resting_bytes * stays,
     )
     sleeps = is_colocated and job.engine_sleeps
+    offloaded_bytes = policy.host_bytes + critic.host_bytes
     return Memory(
         beside_engine=resting * is_colocated,
         sync=resting + policy.weight_bytes * idle_offload + constants.sync_buffer_gib * GIB,
         training=training + frozen_stays + sleeps * constants.asleep_gib * GIB,
-        host=trained_bytes * idle_offload + frozen_bytes - frozen_stays,
+        host=trained_bytes * idle_offload + frozen_bytes - frozen_stays + offloaded_bytes,
+        engine_on_host=sleeps and (job.serves_adapter or job.stack.sleeps_on_host),
         engine_stays=is_colocated and not sleeps,
     )

@@ -30,12 +30,13 @@ def diagnosed(folder, text, name="run.sh", on="2xh100", **options):
     return podwright.diagnose(saved(folder, name, text), on=on, **options)
 
 
-def test_a_suggestion_written_into_the_file_gives_the_time_that_it_promised(tmp_path):
+def test_a_suggestion_written_into_the_file_gives_the_time_that_it_promised(tmp_path, request):
     found = diagnosed(tmp_path, VERL, output_tokens=300)
     job, first = found.estimate.priced.job, found.suggestions[0]
     assert (job.samples, job.minibatch, job.max_batch, job.reference) == (64, 32, 256, True)
     assert "use_dynamic_bsz=True" in first.words
     assert found.planned.best.step_time_s < found.estimate.step_time_s
+    request.getfixturevalue("unadvised")
     after = diagnosed(tmp_path, f"{VERL} {first.words}", output_tokens=300)
     assert after.estimate.step_time_s == pytest.approx(first.step_time_s)
     assert first.words in render_html(document_of(found), "podwright diagnose")
@@ -56,7 +57,7 @@ def test_nemo_rl_builds_on_its_base_and_takes_lengths_from_its_log(tmp_path):
     assert (episodes.input_tokens, round(episodes.output_tokens)) == (80, 300)
     assert (episodes.most_tokens, found.estimate.layout["micro_tokens"]) == (1024, 2048)
     measured = {each["name"]: each["measured_s"] for each in found.phases}
-    wanted = {"generation_s": 4, "sync_s": 1.5, "all_logprob_s": 1.25, "update_s": 2.5}
+    wanted = {"generation_s": 4, "sync_s": 1.9, "all_logprob_s": 1.25, "update_s": 2.5}
     assert measured == {"step_time_s": 10, **wanted}
 
 
@@ -66,6 +67,36 @@ def test_a_verl_log_counts_only_its_ordinary_steps(tmp_path):
     found = diagnosed(tmp_path, VERL, log=log)
     assert found.measured_s == pytest.approx(20)
     assert found.estimate.priced.job.episodes.mean_tokens == pytest.approx(340, abs=1)
+
+
+@pytest.mark.usefixtures("unadvised")
+def test_a_log_gives_the_longest_answer_and_a_slow_reward(tmp_path):
+    text = verl_log(200.0, step=20.0, gen=8.0, reward=6.0)
+    usual = diagnosed(tmp_path, VERL, log=saved(tmp_path, "a.log", text)).estimate
+    text = text.replace(" - perf/", " - response_length/max:400.0 - perf/")
+    short = diagnosed(tmp_path, VERL, log=saved(tmp_path, "a.log", text)).estimate
+    episodes = short.priced.job.episodes
+    assert (max(episodes.output_quantiles), episodes.max_output_tokens) == (400, 1024)
+    assert short.tail_s < usual.tail_s / 2
+    assert usual.time_s["rewards"] == pytest.approx(6, abs=0.1)
+
+
+@pytest.mark.usefixtures("unadvised")
+def test_a_budget_that_no_update_fills_takes_no_memory(tmp_path):
+    budget = "actor.use_dynamic_bsz=True actor_rollout_ref.actor.ppo_max_token_len_per_gpu=262144"
+    assert diagnosed(tmp_path, f"{VERL} actor_rollout_ref.{budget}", output_tokens=99).fit == "safe"
+
+
+@pytest.mark.usefixtures("unadvised")
+def test_flags_settle_a_critic_and_images(tmp_path):
+    ppo = f"{VERL} algorithm.adv_estimator=gae critic.model.path=/no/such/folder"
+    with pytest.raises(InputError, match="critic"):
+        diagnosed(tmp_path, ppo, output_tokens=99)
+    found = diagnosed(tmp_path, ppo, output_tokens=99, critic="llama-3.2-3b")
+    assert found.estimate.priced.job.critic.name == "llama-3.2-3b"
+    seeing = f"MAX_PIXELS=602112 {SWIFT}"
+    assert "--images 0" in diagnosed(tmp_path, seeing, output_tokens=99).withheld.reasons[0]
+    assert diagnosed(tmp_path, seeing, output_tokens=99, images=0).fit
 
 
 @pytest.mark.usefixtures("unadvised")

@@ -22,4 +22,9 @@ def test_an_export_is_diagnosed_as_it_was_planned(name, tmp_path, monkeypatch):
     assert not [warning for warning in found.warnings if "No run was measured" not in warning]
     assert found.estimate.layout == best.layout
     assert found.estimate.time_s == pytest.approx(best.time_s, rel=0.02)
-    assert found.estimate.memory_gib == pytest.approx(best.memory_gib, rel=0.02)
+    # A plan leaves room for a full micro-batch, also where today's answers do not fill one.
+    job, layout = best.priced.job, best.priced.layout
+    is_filled = job.minibatch * job.episodes.mean_tokens >= layout.micro_tokens * layout.trainer.dp
+    for phase, gib in found.estimate.memory_gib.items():
+        assert gib <= 1.02 * best.memory_gib[phase]
+        assert gib >= 0.98 * best.memory_gib[phase] or (phase == "training" and not is_filled)

@@ -1,9 +1,12 @@
 """The options that say what the files of reinforcement learning do not."""
 
 from functools import partial
-from typing import Annotated, TypedDict
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 from podwright.base.options import Option, Size
+
+if TYPE_CHECKING:
+    from podwright.model.load import ModelSource
 
 _rl = partial(Option, group="Reinforcement learning")
 
@@ -15,6 +18,7 @@ class RlFileOptions(TypedDict, total=False):
     max_input_tokens: Annotated[Size, _rl("SIZE", "The limit on a prompt.")]
     max_output_tokens: Annotated[Size, _rl("SIZE", "The limit on an answer.")]
     reward_time: Annotated[str, _rl("TIME", "That a step waits for rewards.")]
+    critic: Annotated["ModelSource", _rl("MODEL", "Of PPO, where the file's cannot be loaded.")]
     turns: Annotated[Size, _rl("N", "Of the mean episode.")]
     tool_time: Annotated[str, _rl("TIME", "Between two turns.")]
     tool_tokens: Annotated[Size, _rl("SIZE", "That a tool returns.")]
@@ -29,5 +33,6 @@ OF_RL = frozenset(
         *("model", "log", "measured", "accelerate", "stack", "chips_per_node", "network"),
         *("input_tokens", "output_tokens", "gpu_memory_utilization", "max_batch", "precision"),
         *("lora", "tp", "pp", "vpp", "cp", "ep", "zero", "fsdp_group", "recompute", "micro_batch"),
+        *("host_memory", "images"),
     }
 )

@@ -14,9 +14,11 @@ Step = dict[str, float]
 _NUMBER = r"(?:np\.\w+\()?['\"]?(\d+\.?\d*(?:e[-+]?\d+)?)"
 _VERL = {
     "response_length/mean": "output_tokens",
+    "response_length/max": "longest_tokens",
     "prompt_length/mean": "input_tokens",
     "timing_s/step": "step_time_s",
     "timing_s/gen": "generation_s",
+    "timing_s/reward": "reward_s",
     "timing_s/update_weights": "sync_s",
     "timing_s/old_log_prob": "logprob_s",
     "timing_s/ref": "ref_logprob_s",
@@ -31,14 +33,17 @@ _NEMO = {
     "Mean Total Tokens per Sample": "total_tokens",
     "Total step time": "step_time_s",
     "generation": "generation_s",
-    "prepare_for_generation/transfer_and_update_weights": "sync_s",
-    "weight_sync": "sync_s",
+    # With waking the engine. Earlier releases have the second, and runs ahead the third.
+    **dict.fromkeys(
+        ("prepare_for_generation/total", "prepare_for_generation", "weight_sync"), "sync_s"
+    ),
     "policy_and_reference_logprobs": "all_logprob_s",
     # Bringing the trainer back from the host counts with its update.
     **dict.fromkeys(("policy_training", "training_prep", "logprob_inference_prep"), "update_s"),
     **dict.fromkeys(("checkpointing", "Total validation time"), "aside_s"),
 }
-_TRL = {"completions/mean_length": "output_tokens"}  # it times updates, and not steps
+# It times updates, and not steps.
+_TRL = {"completions/mean_length": "output_tokens", "completions/max_length": "longest_tokens"}
 
 
 @dataclass(frozen=True)

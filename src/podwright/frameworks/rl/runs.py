@@ -14,7 +14,7 @@ from podwright.frameworks.read.recipe import Recipe
 from podwright.frameworks.read.settle import stated
 from podwright.frameworks.rl.read import rl_recipe, rl_setup
 from podwright.frameworks.rl.read_log import RlLog
-from podwright.frameworks.rl.settle import chips_asked, cluster_and_flags, settled_run
+from podwright.frameworks.rl.settle import chips_asked, cluster_and_flags, open_doubts, settled_run
 from podwright.profile.profile import Profile
 from podwright.rl.measured.runs import RlRun, RlTable
 
@@ -65,6 +65,6 @@ def _run(log: RlLog, recipe: Recipe, given: Mapping[str, Any], profile: Profile)
     if chips not in (None, cluster.chips):
         raise InputError(f"{name} asks for {chips:,} chips. Give --on only their kind, like h100.")
     setup = rl_setup(recipe, cluster)
-    for doubt in (each for each in setup.unmodelled if each.needs and each.settled_by not in flags):
+    for doubt in (each for each in open_doubts(setup, flags) if each.needs):
         raise InputError(f"part of it is not priced ({doubt.text}).")
     return settled_run(setup, flags, cluster, log, profile, name)[0]

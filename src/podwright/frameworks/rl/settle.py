@@ -10,6 +10,7 @@ A setting is named as an option of `rl`, or a field of `RlJob`, `RlStack` or `Pi
     micro_batch, replicas, zero, sequence_parallel, base_precision    as in training
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -20,7 +21,7 @@ from podwright.base.files import Source
 from podwright.base.options import flag
 from podwright.base.units import parse_share
 from podwright.frameworks.read.settle import Settings, job_of, settled, stated
-from podwright.frameworks.read.setup import Setup
+from podwright.frameworks.read.setup import Doubt, Setup
 from podwright.frameworks.read.values import Setting
 from podwright.frameworks.rl.options import OF_RL
 from podwright.frameworks.rl.read_log import RlLog
@@ -28,8 +29,10 @@ from podwright.hardware.accelerator import MAX_CHIPS
 from podwright.hardware.cluster import Cluster
 from podwright.hardware.load import load_cluster
 from podwright.model.inputs import MAX_SEQ_LEN
+from podwright.model.load import load_model
 from podwright.profile.profile import Profile
 from podwright.profile.rl import rl_stack_name
+from podwright.rl.episodes import long_tailed
 from podwright.rl.job import MAX_SAMPLES, RlJob
 from podwright.rl.measured.runs import FIGURES, USUAL_PROMPT, RlRun
 from podwright.rl.options import RlOptions
@@ -52,6 +55,8 @@ _FLAG_FOR = {
     "rollout_memory": "gpu_memory_utilization",
 }
 _LONG_PROMPT = 1024
+_IMAGES = "Images and sound are not priced. If its prompts are text alone, give --images 0"
+_NOTABLE_REWARD = 0.03  # of a step
 
 
 def stack_of(setup: Setup) -> str:
@@ -65,7 +70,19 @@ def cluster_and_flags(on: Source, given: Flags) -> tuple[Cluster, dict[str, Any]
     node, network = (flags.pop(name, None) for name in ("chips_per_node", "network"))
     if "gpu_memory_utilization" in flags:
         flags["rollout_memory"] = flags.pop("gpu_memory_utilization")
+    if "critic" in flags:
+        flags["critic"] = load_model(flags["critic"])
+    if count_of(flags, "images", MAX_SEQ_LEN):
+        raise InputError("Reinforcement learning is priced for text alone. Give --images 0.")
     return load_cluster(on, chips_per_node=node, network_gbps=network), flags
+
+
+def open_doubts(setup: Setup, flags: Flags) -> list[Doubt]:
+    return [
+        replace(doubt, text=_IMAGES) if doubt.settled_by == "images" else doubt
+        for doubt in setup.unmodelled
+        if doubt.settled_by not in flags
+    ]
 
 
 def chips_asked(found: Settings, stack: str) -> int | None:
@@ -86,6 +103,9 @@ def settled_run(
         )
     if "stack" in flags and rl_stack_name(str(flags["stack"]).partition(":")[0]) != stack_of(setup):
         raise InputError(f"--stack can only date {origin}, as in {stack_of(setup)}:2025.")
+    unknown = {each.name: each.words for each in setup.settings if each.origin == "unknown"}
+    if "model" in flags and "critic" in unknown and unknown["critic"] == unknown.get("model"):
+        flags = {"critic": flags["model"], **flags}  # the file names one checkpoint for both
     _ask_for_unknown(setup, flags, origin)
     found, loop = stated(setup, flags), None
     if share := found.get("rollout_memory"):
@@ -106,6 +126,8 @@ def settled_run(
     }
     options = {name: options[name] for name in options.keys() - {"offload", *_OF_JOB}}
     job = _job(values, options, loop, cluster, profile)
+    if log and found["output_tokens"].origin != "flag":
+        job = _with_logged_tail(job, log, profile)
     _check_launched(flags, job, origin)
     pins, worst = _pins(found, options, job, chips)
     means = log.means if log else {}
@@ -126,6 +148,18 @@ def settled_run(
     return run, found
 
 
+def _with_logged_tail(job: RlJob, log: RlLog, profile: Profile) -> RlJob:
+    """Generation waits for the longest answer that there was, which may be far from the limit."""
+    episodes = job.episodes
+    longest = log.means.get("longest_tokens", math.inf)
+    longest -= (episodes.turns - 1) * episodes.tool_tokens * (log.stack == "verl")
+    if not episodes.output_tokens < longest < episodes.max_output_tokens:
+        return job
+    spread = profile.rl["length_spread"].value
+    quantiles = long_tailed(episodes.output_tokens, math.ceil(longest), spread)
+    return replace(job, episodes=replace(episodes, output_quantiles=quantiles))
+
+
 def _ask_for_unknown(setup: Setup, flags: Flags, origin: str) -> None:
     unknown = (s for s in setup.settings if s.origin == "unknown" and s.name not in _OF_FILE_ALONE)
     open_ones = {
@@ -143,6 +177,8 @@ def _ask_for_unknown(setup: Setup, flags: Flags, origin: str) -> None:
 
 def _check_launched(flags: Flags, job: RlJob, origin: str) -> None:
     """A flag may not price what the file's trainer has no setting for."""
+    if "critic" in flags and job.method != "ppo":
+        raise InputError(f"{origin} trains no critic. Leave --critic out.")
     lacks = {"pp", "vpp", "tp", "ep"} if job.trainer == "fsdp" else {"fsdp_group"}
     lacks -= {"tp", "ep"} if job.stack.name == "nemo-rl" else set()
     lacks |= set() if job.stack.packs else {"micro_tokens", "cp"}
@@ -259,7 +295,10 @@ def _logged(log: RlLog | None, inputs: int | None, tools: int) -> Settings:
         means["input_tokens"] = total - tools - means["output_tokens"]
     how = f"the mean of {log.steps} steps in {log.path.name}" if log else ""
     names = means.keys() & {"output_tokens", "input_tokens"}
-    return _derived(**{name: (max(round(means[name]), 1), how) for name in names})
+    found = _derived(**{name: (max(round(means[name]), 1), how) for name in names})
+    if means.get("reward_s", 0) > _NOTABLE_REWARD * means.get("step_time_s", math.inf):
+        found |= _derived(reward_time=(f"{means['reward_s']:.3f}s", how))
+    return found
 
 
 def _job(

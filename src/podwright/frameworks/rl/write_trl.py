@@ -8,7 +8,7 @@ from podwright.frameworks.rl.planned import DAPO_CLIP_HIGH, Keys, PlannedRl, wei
 from podwright.frameworks.transformers import write_trl as tuning
 from podwright.frameworks.write.launch import Launch, Need, PlannedRun, options
 from podwright.frameworks.write.targets import TARGETS, on_target, unsupported_in_layout
-from podwright.rl.passes import padded_tokens
+from podwright.rl.passes import row_tokens
 
 VERSION = tuning.VERSION
 _BETA = 0.04  # arXiv:2402.03300
@@ -72,8 +72,8 @@ def launch(run: PlannedRl) -> Launch:
 
 def _trainer(run: PlannedRl) -> PlannedRun:
     """A row is a padded sample."""
-    samples = max(run.layout.micro_tokens // padded_tokens(run.job), 1)
-    job = replace(run.policy, seq_len=padded_tokens(run.job), packing=False, document_len=0)
+    samples = max(run.layout.micro_tokens // row_tokens(run.job), 1)
+    job = replace(run.policy, seq_len=row_tokens(run.job), packing=False, document_len=0)
     layout = replace(run.layout.trainer, micro_batch=samples)
     return PlannedRun(job=on_target(job, TARGETS["trl"]), layout=layout, expert_tp=1, steps=None)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from podwright.base.words import listed
+from podwright.base.words import listed, plural
 from podwright.diagnosis.rl import RlDiagnosis
 from podwright.diagnosis.rl_changes import RlSuggestion
 from podwright.diagnosis.verdict import NO_VERDICT, why_withheld
@@ -64,6 +64,9 @@ def document(result: RlDiagnosis) -> Document:
 def _verdict(result: RlDiagnosis, plan: RlPlan) -> str:
     if not plan.priced.holds:
         return "It does not fit: the engine has no room for its weights and the longest sample."
+    if not plan.priced.fits_host:
+        need = f"{plan.host_gib:,.0f} GiB, and has {plan.host_capacity_gib:,.0f}"
+        return f"It does not fit its hosts: a node needs {need}."
     over = [_WHEN[name] for name, gib in plan.memory_gib.items() if gib > plan.capacity_gib]
     need = f"{plan.peak_memory_gib:,.1f} of {plan.capacity_gib:.1f} GiB"
     if over:
@@ -84,7 +87,7 @@ def _step(result: RlDiagnosis, plan: RlPlan) -> Iterator[str]:
 def _engine(plan: RlPlan) -> Iterator[Row]:
     share = f"{plan.layout['rollout_memory']:.0%} of each chip"
     if plan.placement == "separate":
-        yield "Engine", f"It has {plan.rollout_chips:,} chips of its own, and {share}."
+        yield "Engine", f"It has {plural(plan.rollout_chips, 'chip')} of its own, and {share}."
     elif plan.priced.job.engine_sleeps:
         yield "Engine", f"It takes {share}, and sleeps during training."
     else:

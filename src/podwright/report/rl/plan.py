@@ -106,8 +106,9 @@ def _asked(result: RlPlans) -> str:
     turns = f", in {episodes.turns} turns" if episodes.turns > 1 else ""
     return (
         f"{result.model} under {job.method.upper()} with {result.stack} on {result.cluster}"
-        f"{', with ' + listed(extras) if extras else ''}; {job.prompts:,} prompts × {job.group} "
-        f"in {plural(job.updates, 'update')}; {episodes.input_tokens:,} tokens in and "
+        f"{', with ' + listed(extras) if extras else ''}; {plural(job.prompts, 'prompt')} "
+        f"× {job.group} in {plural(job.updates, 'update')}; "
+        f"{episodes.input_tokens:,} tokens in and "
         f"{episodes.output_tokens:,.0f} out, at most {episodes.max_output_tokens:,}{turns}"
     )
 
@@ -121,11 +122,13 @@ def _summary(result: RlPlans) -> Iterator[Row]:
 def layout_lines(result: RlPlans) -> list[str]:
     best, job = result.best, result.question.job
     engine = {name: best.layout[name] for name in _OF_ENGINE}
-    others = (*_OF_ENGINE, "placement", "rollout_chips")
+    unshared = ["fsdp_group"] if best.training_chips == 1 else []
+    others = (*_OF_ENGINE, "placement", "rollout_chips", *unshared)
     trainer = {name: value for name, value in best.layout.items() if name not in others}
     if best.placement == "separate":
         turns = "at the same time" if job.staleness else "in turn"
-        where = f"{best.rollout_chips:,} chips generate and {best.training_chips:,} train, {turns}."
+        chips = plural(best.rollout_chips, "chip")
+        where = f"Generation runs on {chips} and training on {best.training_chips:,}, {turns}."
         engine = {"rollout_chips": best.rollout_chips} | engine
     else:
         where = "The same chips generate and then train."
@@ -144,7 +147,8 @@ def step_rows(best: RlPlan) -> Iterator[Row]:
         f"{seconds(best.tail_s)}.{waits}",
     )
     peaks = [f"{best.memory_gib[name]:.1f} in {name}" for name in ("generation", "training")]
-    host = f" A node keeps {best.host_gib:,.0f} GiB on its host." if best.host_gib >= 1 else ""
+    has = f" of {best.host_capacity_gib:,.0f}" if best.host_capacity_gib else ""
+    host = f" A node keeps {best.host_gib:,.0f}{has} GiB on its host." if best.host_gib >= 1 else ""
     yield "Memory", f"Of {best.capacity_gib:.1f} GiB, a chip needs {listed(peaks)}.{host}"
 
 

@@ -41,7 +41,8 @@ def calibrate_rl(runs: Source | RlTable, profile: ProfileSource | None) -> Calib
         for run in table.runs
         if not _is_timed(run)
     )
-    skipped = sorted([*table.skipped, *unpriced, *silent], key=lambda row: row.row)
+    of_dpo = (Skipped(run.id, f"row {run.row}: DPO is not timed.", run.row) for run in table.pairs)
+    skipped = sorted([*table.skipped, *unpriced, *silent, *of_dpo], key=lambda row: row.row)
     check_enough(len(pool.runs), "a time and a mean length", origin, skipped)
 
     def ratios(predicted: Floats) -> Floats:

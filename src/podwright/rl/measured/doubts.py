@@ -14,7 +14,9 @@ from podwright.rl.job import RlJob
 from podwright.rl.step import constant_keys
 
 RANGES = "rl_ranges"
-GROUPS = ("step", "phase")  # with a range each. The phases share one, as few series time them
+GROUPS = ("step", "long_phase", "phase")  # with a range each, as few series time any one phase
+LONG_PHASES = ("generation", "update", "critic_update")
+_UNMEASURED = {"trl": "TRL", "generic": "another framework than verl and NeMo RL"}
 
 
 class Doubts(NamedTuple):
@@ -46,9 +48,11 @@ def _gaps(job: RlJob, *, ran_here: bool) -> Iterator[Gap]:
     chip = job.cluster.chip
     if not ran_here and chip.architecture not in packaged_constants(RANGES)["runs"].by:
         yield Gap(f"of reinforcement learning on {chip.key}")
-    elif not ran_here and job.stack.name == "trl":
-        yield Gap("of reinforcement learning under TRL")
+    elif not ran_here and job.stack.name in _UNMEASURED:
+        yield Gap(f"of reinforcement learning under {_UNMEASURED[job.stack.name]}")
     if unmeasured := unmeasured_kind(job.model, ()):
         yield Gap(f"of {unmeasured}")
+    if job.critic and not ran_here:
+        yield Gap("with a critic")
     if job.episodes.turns > 1:
         yield Gap("with several turns")

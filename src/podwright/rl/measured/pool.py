@@ -1,21 +1,23 @@
 """Many runs as columns, so that a fit prices them all at once."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import compress
 
 import numpy as np
 
-from podwright.base.columns import Flags, Floats, Ints
+from podwright.base.columns import Flags, Floats, Ints, round_up
 from podwright.base.errors import InputError
 from podwright.evidence.rows import Skipped
 from podwright.profile.constants import Constants
 from podwright.profile.profile import Profile
 from podwright.profile.rl import RlConstants
 from podwright.rl.measured.runs import FIGURES, RlRun
+from podwright.rl.passes import micro_tokens_of
 from podwright.rl.pricing import Priced, price
-from podwright.rl.rollout import Rollouts
+from podwright.rl.rollout import Rollouts, generating_part
 from podwright.rl.search import ROLLOUT_TPS, Search
 from podwright.rl.step import Work, constant_keys, phases_of
 
@@ -33,16 +35,16 @@ class RlPool:
         """The distinct ones, and which of them each run has."""
         own = [constant_keys(run.job) for run in self.runs]
         distinct = list(dict.fromkeys(own))
-        return distinct, np.array([distinct.index(each) for each in own])
+        return distinct, np.array([distinct.index(each) for each in own], int)
 
     @cached_property
     def measured(self) -> Floats:
         """[figure, run], with NaN for what is unknown or tells nothing."""
-        return np.array([_scored(run) for run in self.runs], float).T
+        return np.array([_scored(run) for run in self.runs], float).reshape(-1, len(FIGURES)).T
 
     @cached_property
     def _work(self) -> Work:
-        return Work(*np.array([each.work for each in self.priced]).T)
+        return Work(*np.array([each.work for each in self.priced]).reshape(-1, len(Work._fields)).T)
 
     def predict(self, table: Constants) -> Floats:
         """[figure, run], as a table defines them."""
@@ -74,10 +76,11 @@ class RlPool:
 
 
 def pool_of(runs: Sequence[RlRun], profile: Profile) -> tuple[RlPool, list[Skipped]]:
-    kept, priced, skipped = [], [], []
+    kept, priced, skipped, shared = [], [], [], dict[Hashable, Rollouts]()
     for run in runs:
         try:
-            priced.append(as_run(run, profile))
+            rollouts = shared.setdefault(generating_part(run.job), Rollouts(run.job, profile))
+            priced.append(as_run(run, profile, rollouts))
         except InputError as error:
             skipped.append(Skipped(run.id, f"row {run.row}: {error}", run.row))
         else:
@@ -91,23 +94,27 @@ def as_run(run: RlRun, profile: Profile, rollouts: Rollouts | None = None) -> Pr
     usual = replace(pins, memory_share=pins.memory_share or job.stack.memory_share)
     degrees = (tp for tp in ROLLOUT_TPS if tp >= job.stack.rollout_tp)
     search = Search(job, usual, profile, 0, rollouts)
-    if not pins.rollout_tp:
+    if not pins.rollout_tp and (pins.rollout_chips or pins.placement != "separate"):
         chips = pins.rollout_chips or job.cluster.chips
         engines = [each[0] for each in search.engines(chips, is_colocated=False)]
         roomy = [each.tp for each in engines if search.rollouts.is_roomy(each, chips)]
         tp = next((tp for tp in degrees if tp in roomy), engines[-1].tp if engines else None)
         search.pins = replace(usual, rollout_tp=tp)
-    layout = search.best_of_each_split(job.staleness, must_launch=False)[0].layout
+    layout = search.best_splits(job.staleness, must_launch=False)[0].layout
     found = price(job, layout, profile, search.rollouts)
-    fullest = replace(layout, micro_tokens=run.worst_micro_tokens or layout.micro_tokens)
-    if not pins.memory_share and not pins.rollout_chips:  # whoever ran it chose one that fits
+    # A budget that a rank's whole share of an update does not fill is never reached.
+    share = micro_tokens_of(job, math.ceil(job.minibatch / layout.trainer.dp))[1]
+    split = layout.trainer.tp * (2 * layout.trainer.cp if layout.trainer.cp > 1 else 1)
+    tokens = min(run.worst_micro_tokens or layout.micro_tokens, share)
+    fullest = replace(layout, micro_tokens=int(round_up(tokens, split)))
+    if not pins.memory_share and not layout.rollout_chips:  # whoever ran it chose one that fits
         search.pins = replace(search.pins, memory_share=None)
-        fitting = search.best_of_each_split(job.staleness, must_launch=False)[0].layout
+        fitting = search.best_splits(job.staleness, must_launch=False)[0].layout
         fullest = replace(fullest, rollout=fitting.rollout)
     if fullest == layout:
         return found
     worst = price(job, fullest, profile, search.rollouts)
-    return replace(found, peaks=worst.peaks, holds=worst.holds)
+    return replace(found, peaks=worst.peaks, holds=worst.holds, host_bytes=worst.host_bytes)
 
 
 def _scored(run: RlRun) -> list[float | None]:

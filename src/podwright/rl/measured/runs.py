@@ -1,37 +1,42 @@
 """A table of runs of reinforcement learning: each row's question, and what was measured."""
 
-from collections.abc import Mapping, Sequence
+import math
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import get_args
 
 from podwright.base.columns import round_up
-from podwright.base.errors import InputError
 from podwright.base.files import data_folder
 from podwright.base.table import Row, read_table
 from podwright.base.units import parse_share, parse_size
-from podwright.evidence.rows import ModelFinder, Skipped, read_mappings, read_rows, require, year_of
+from podwright.evidence.rows import ModelFinder, Skipped, read_rows, require, year_of
 from podwright.evidence.tables import packaged_rows
+from podwright.hardware.cluster import Cluster
 from podwright.hardware.load import load_cluster
 from podwright.model.adapters import MAX_RANK
 from podwright.model.inputs import MAX_SEQ_LEN
+from podwright.model.spec import ModelSpec
 from podwright.profile.constants import packaged_constants
 from podwright.profile.options import Recompute, TrainingPrecision
 from podwright.profile.releases import GENERIC
 from podwright.profile.rl import find_rl_stack, rl_stack_name, rl_stack_of_year
+from podwright.profile.serving import serving_stack_name
 from podwright.rl.episodes import Episodes, long_tailed
 from podwright.rl.job import MAX_SAMPLES, MAX_STALENESS, RlJob, adapters_of
+from podwright.rl.measured.pairs import PairsRun, pairs_run
 from podwright.rl.options import Method, Placement
 from podwright.rl.passes import micro_tokens_of
 from podwright.rl.search import Pins
+from podwright.training.job import training_precisions
 
 PHASES = (
     *("generation_s", "sync_s", "logprob_s", "ref_logprob_s", "all_logprob_s"),
     *("value_s", "update_s", "critic_update_s"),
 )
 FIGURES = ("step_time_s", *PHASES)
-REQUIRED = ("model", "accelerator", "chips", "prompts", "samples_per_prompt")
+REQUIRED = ("model", "accelerator", "chips")
+_OF_BATCH = ("prompts", "samples_per_prompt")
 _DEGREES = ("tp", "pp", "vpp", "cp", "ep", "fsdp_group")
 _MEANS = ("prompt_len", "response_len", "total_len")
 _MOST = {
@@ -52,6 +57,8 @@ _COLUMNS = (
 _TELLING = {"prompts", "samples_per_prompt", "response_len", "generation_s", "rollout_tp"}
 # Where a row does not say: a prompt of the usual sets of mathematics, and a limit over a mean.
 USUAL_PROMPT, _LIMIT_OVER_MEAN = 128, 5
+_USUAL_LIMIT, _USUAL_SAMPLES_A_CHIP = 8192, 64  # only for a fit and for the phases' shares
+_IN_PYTHON = ("hf", "huggingface", "transformers")  # `generate`, which captures no graph
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +68,7 @@ class RlRun:
     series: str
     job: RlJob
     pins: Pins
-    worst_micro_tokens: int | None  # where a count of samples makes a micro-batch
+    worst_micro_tokens: int | None  # of the micro-batch whose memory is judged, if it is another
     knows_lengths: bool  # or only shares of the step and the fit mean anything
     measured: dict[str, float | None]
     length_is_from_update: bool
@@ -74,6 +81,7 @@ class RlTable:
     runs: tuple[RlRun, ...]
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
+    pairs: tuple[PairsRun, ...] = ()
 
 
 def is_rl_table(path: Path) -> bool:
@@ -89,33 +97,39 @@ def packaged_rl_runs() -> RlTable:
 
 
 def read_rl_runs(path: Path) -> RlTable:
-    return RlTable(
-        *read_rows(
-            path,
-            partial(_run, models=ModelFinder(path.parent)),
-            known=_COLUMNS,
-            required=REQUIRED,
-            numeric=_NUMBERS,
-            labels=(*_LABELS, *_MEASURED),
-        )
+    found, skipped, notes = read_rows(
+        path,
+        partial(_run, models=ModelFinder(path.parent)),
+        known=_COLUMNS,
+        required=(*REQUIRED, *_OF_BATCH),
+        numeric=_NUMBERS,
+        labels=(*_LABELS, *_MEASURED),
     )
+    pairs = tuple(run for run in found if isinstance(run, PairsRun))
+    return RlTable(tuple(run for run in found if isinstance(run, RlRun)), skipped, notes, pairs)
 
 
-def rl_table_of(rows: Sequence[Mapping[str, object]], folder: Path) -> RlTable:
-    """Of rows in a table's columns. Models are sought from `folder`."""
-    return RlTable(*read_mappings(rows, partial(_run, models=ModelFinder(folder))), ())
-
-
-def _run(row: Row, name: str, models: ModelFinder) -> RlRun:
-    if (row.text("algorithm") or "").lower() == "dpo":
-        raise row.problem("algorithm", "DPO generates nothing. Price it with `podwright estimate`.")
+def _run(row: Row, name: str, models: ModelFinder) -> RlRun | PairsRun:
     require(row, REQUIRED)
     sizes = {}
     for column, most in _MOST.items():
         if (value := row.whole(column)) is not None:
             with row.blaming(column):
                 sizes[column] = parse_size(value, column, most=most)
-    job, source = _job(row, sizes, models), row.text("source") or "unnamed"
+    with row.blaming("model"):
+        model = models.find(row.cells["model"])
+    with row.blaming("accelerator"):
+        cluster = load_cluster(
+            f"{sizes['chips']}x{row.cells['accelerator']}",
+            chips_per_node=row.whole("chips_per_node"),
+            network_gbps=row.positive("scale_out_gbps"),
+        )
+    if (row.text("algorithm") or "").lower() == "dpo":
+        return pairs_run(row, name, sizes, model, cluster)
+    has_batch, source = sizes.keys() >= {*_OF_BATCH}, row.text("source") or "unnamed"
+    group = sizes.setdefault("samples_per_prompt", 1)
+    sizes.setdefault("prompts", math.ceil(_USUAL_SAMPLES_A_CHIP * cluster.chips / group))
+    job = _job(row, sizes, model, cluster, models)
     pins, worst = _pins(row, sizes, job)
     return RlRun(
         id=name,
@@ -124,7 +138,7 @@ def _run(row: Row, name: str, models: ModelFinder) -> RlRun:
         job=job,
         pins=pins,
         worst_micro_tokens=worst,
-        knows_lengths=bool(row.text("response_len") or row.text("total_len")),
+        knows_lengths=has_batch and bool(row.text("response_len") or row.text("total_len")),
         measured={column: row.positive(column) for column in _MEASURED},
         length_is_from_update=(row.text("length_basis") or "").lower() == "mfu",
         outcome=row.choice("outcome", ("ok", "oom")),
@@ -132,47 +146,48 @@ def _run(row: Row, name: str, models: ModelFinder) -> RlRun:
     )
 
 
-def _job(row: Row, sizes: dict[str, int], models: ModelFinder) -> RlJob:
+def _job(
+    row: Row, sizes: dict[str, int], model: ModelSpec, cluster: Cluster, models: ModelFinder
+) -> RlJob:
     name = rl_stack_name(row.text("framework") or "verl") or GENERIC
     stack = rl_stack_of_year(name, year_of(row) or find_rl_stack(name).year)
     if row.switch("packing") is False and sizes.get("micro_batch", 1) > 1:
         stack = replace(stack, packs=False)
     method: Method = row.choice("algorithm", get_args(Method)) or "grpo"
-    with row.blaming("model"):
-        model = models.find(row.cells["model"])
     with row.blaming("critic"):
         usual = model if method == "ppo" else None
         critic = models.find(row.cells["critic"]) if row.text("critic") else usual
-    with row.blaming("accelerator"):
-        cluster = load_cluster(
-            f"{sizes['chips']}x{row.cells['accelerator']}",
-            chips_per_node=row.whole("chips_per_node"),
-            network_gbps=row.positive("scale_out_gbps"),
-        )
     if not 0 <= (staleness := row.whole("staleness") or 0) <= MAX_STALENESS:
         raise row.problem("staleness", f"give a number of steps from 0 to {MAX_STALENESS}.")
     reference, graphs = row.switch("reference"), row.switch("cuda_graphs")
     is_megatron = (row.text("trainer") or "").lower() == "megatron" and "megatron" in stack.trainers
-    episodes = _episodes(row, sizes)
-    with row.blaming("minibatch"):
+    engine, episodes = (row.text("engine") or "vllm").lower(), _episodes(row, sizes)
+    graphs = stack.cuda_graphs and engine not in _IN_PYTHON if graphs is None else graphs
+    usual_precision = training_precisions(cluster.chip)[0]
+    samples = sizes["prompts"] * sizes["samples_per_prompt"]
+    # It ran, so its framework made a last, shorter update. Equal ones stand for those.
+    updates = math.ceil(samples / sizes.get("minibatch", samples))
+    updates = next(count for count in range(updates, 0, -1) if not samples % count)
+    with row.blaming("prompts"):
         return RlJob(
             model=model,
             cluster=cluster,
             stack=stack,
             trainer="megatron" if is_megatron else "fsdp",
-            engine="sglang" if (row.text("engine") or "").lower() == "sglang" else "vllm",
+            engine=serving_stack_name(engine) or GENERIC,
             method=method,
             prompts=sizes["prompts"],
             group=sizes["samples_per_prompt"],
-            minibatch=sizes.get("minibatch", sizes["prompts"] * sizes["samples_per_prompt"]),
+            minibatch=samples // updates,
+            shares_evenly=False,
             episodes=episodes,
             reference=method != "dapo" if reference is None else reference,
             critic=critic,
             staleness=staleness,
-            precision=row.choice("precision", get_args(TrainingPrecision)) or "bf16",
-            rollout_precision=(row.text("rollout_precision") or "bf16").lower(),
+            precision=row.choice("precision", get_args(TrainingPrecision)) or usual_precision,
+            rollout_precision=(row.text("rollout_precision") or usual_precision).lower(),
             lora=adapters_of(sizes.get("lora_rank"), stack),
-            cuda_graphs=stack.cuda_graphs if graphs is None else graphs,
+            cuda_graphs=graphs,
         )
 
 
@@ -183,29 +198,39 @@ def _episodes(row: Row, sizes: dict[str, int]) -> Episodes:
     if total and total <= max(prompt or 0, response or 0):
         raise row.problem("total_len", "it is the prompt and the response together, so it is more.")
     usual = min(USUAL_PROMPT, sizes.get("max_prompt_len", USUAL_PROMPT), (total or 1e9) / 3)
+    if total and (limit := sizes.get("max_response_len")):  # what answers cannot hold is prompt
+        usual = max(usual, total - limit)
+    if response and (whole := sizes.get("max_total_len", 0)) > response:
+        usual = min(usual, whole - math.ceil(response))
     prompt = prompt or (total - response if total and response else usual)
     inputs, response = max(round(prompt), 1), response or (total and total - prompt)
-    whole = sizes.get("max_total_len")
+    whole = sizes.get("max_total_len", 0)
     limit = sizes.get("max_response_len") or (whole and whole - inputs)
-    limit = limit or round(_LIMIT_OVER_MEAN * (response or 0))
+    limit = limit or math.ceil(_LIMIT_OVER_MEAN * (response or 0)) or _USUAL_LIMIT
     if limit < 1:
-        raise row.problem("response_len", "a run needs it, total_len or max_response_len.")
-    if response and response > limit:
+        raise row.problem("max_total_len", "it leaves no room for a response.")
+    if response and response > limit + 1:  # means are rounded
         raise row.problem("response_len", f"it is above its limit of {limit:,}.")
     spread = packaged_constants("rl")["length_spread"].value
     return Episodes(
         input_tokens=inputs,
         max_input_tokens=max(sizes.get("max_prompt_len", inputs), inputs),
         max_output_tokens=limit,
-        output_quantiles=long_tailed(response or limit / _LIMIT_OVER_MEAN, limit, spread),
+        output_quantiles=long_tailed(
+            min(response or limit / _LIMIT_OVER_MEAN, limit), limit, spread
+        ),
     )
 
 
 def _pins(row: Row, sizes: dict[str, int], job: RlJob) -> tuple[Pins, int | None]:
     stack, episodes = job.stack, job.episodes
-    is_separate = row.choice("placement", get_args(Placement)) == "separate"
-    if is_separate and not sizes.get("rollout_chips", sizes["chips"]) < sizes["chips"]:
-        raise row.problem("rollout_chips", "separate pools need it, and chips counts both.")
+    is_apart = job.staleness or sizes.get("rollout_chips", sizes["chips"]) < sizes["chips"]
+    placement = row.choice("placement", get_args(Placement))
+    is_separate = placement == "separate" if placement else bool(is_apart)
+    if is_separate and sizes.get("rollout_chips", 1) >= sizes["chips"]:
+        raise row.problem(
+            "rollout_chips", "it leaves none to train, since chips counts both pools."
+        )
     # Megatron cannot run a large model unsplit, so there an empty degree is searched.
     usual = ("vpp", "cp") if job.trainer == "megatron" else _DEGREES[:-1]
     trainer: dict[str, int | str] = dict.fromkeys(usual, 1)
@@ -222,7 +247,8 @@ def _pins(row: Row, sizes: dict[str, int], job: RlJob) -> tuple[Pins, int | None
     if (samples := sizes.get("micro_batch")) and not has_budget:
         budget, worst = micro_tokens_of(job, samples)
     elif not has_budget:
-        budget = max(budget, episodes.most_tokens)
+        # Whoever ran it chose a micro-batch that fits, so the least one is judged.
+        budget, worst = max(budget, episodes.most_tokens), episodes.most_tokens
     offload = (row.text("offload") or "none").lower().replace(" ", "").split("+")
     for word in set(offload) - {"none", "idle", "optimizer"}:
         raise row.problem("offload", f"{word} is not none, idle or optimizer.")
@@ -230,11 +256,11 @@ def _pins(row: Row, sizes: dict[str, int], job: RlJob) -> tuple[Pins, int | None
     with row.blaming("rollout_memory_fraction"):
         share_given = share and parse_share(share.replace(",", "."), "it", "60% or 0.6", most=1)
     if share and not share_given:
-        raise InputError("The engine needs a share of the memory above 0.")
+        raise row.problem("rollout_memory_fraction", "the engine needs a share above 0.")
     is_idle = "idle" in offload or stack.idle_offload == "always"
     pins = Pins(
         placement="separate" if is_separate else "colocated",
-        rollout_chips=sizes["rollout_chips"] if is_separate else None,
+        rollout_chips=sizes.get("rollout_chips") if is_separate else None,
         rollout_tp=sizes.get("rollout_tp"),
         rollout_ep=sizes.get("rollout_ep", 1),
         memory_share=share_given or None,

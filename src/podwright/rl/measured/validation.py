@@ -1,6 +1,7 @@
 """`validate` for runs of reinforcement learning, and the fit to the published ones."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,12 +14,14 @@ from podwright.base.files import Source
 from podwright.base.units import GIB
 from podwright.evidence.folds import fits_without, predict_unseen
 from podwright.evidence.keyed import Prior, fit_keyed, source_weights
-from podwright.evidence.ranges import fit_widths, mean_over_sources, with_widths
+from podwright.evidence.ranges import Widths, fit_widths, mean_over_sources, with_widths
 from podwright.evidence.results import Validation
+from podwright.evidence.rows import Skipped
 from podwright.evidence.tables import packaged_rows
 from podwright.profile.constants import Constants, packaged_constants
 from podwright.profile.profile import Profile, ProfileSource, load_profile
-from podwright.rl.measured.doubts import GROUPS, RANGES, Doubts, doubts_of, ranges_for
+from podwright.rl.measured.doubts import GROUPS, LONG_PHASES, RANGES, Doubts, doubts_of, ranges_for
+from podwright.rl.measured.pairs import PairsRun
 from podwright.rl.measured.pool import RlPool, pool_of
 from podwright.rl.measured.runs import FIGURES, RlRun, RlTable, packaged_rl_runs, read_rl_runs
 from podwright.rl.pricing import Priced
@@ -33,6 +36,7 @@ _SCORED = {
     "sync": ("sync_s",),
 }
 _GROUP_OF = dict.fromkeys(FIGURES, "phase") | {"step_time_s": "step"}
+_GROUP_OF |= {f"{name}_s": "long_phase" for name in LONG_PHASES}
 # A step is the sum of its phases, so each of those weighs less.
 _FIGURE_WEIGHTS = np.array([{"step_time_s": 1, "generation_s": 0.7}.get(f, 0.3) for f in FIGURES])
 
@@ -47,32 +51,42 @@ def validate_rl(runs: Source | RlTable | None, profile: ProfileSource | None) ->
     constants = load_profile(profile)
     table = packaged_rl_runs() if runs is None else rl_table(runs)
     pool, unpriced = pool_of(table.runs, constants)
+    rows: dict[int, dict[str, Any]] = {}
+    for pairs in table.pairs:
+        try:
+            rows[pairs.row] = _row_of_pairs(pairs, constants)
+        except InputError as error:
+            unpriced.append(Skipped(pairs.id, f"row {pairs.row}: {error}", pairs.row))
     skipped = sorted([*table.skipped, *unpriced], key=lambda row: row.row)
-    if not pool.runs:
+    if not (pool.runs or rows):
         raise InputError(f"No run can be predicted. The first: {skipped[0].why}")
     predicted = pool.predict(constants.rl)
     ranges = [ranges_for(run.job, constants)[0] for run in pool.runs]
     ends = np.array([[own[_GROUP_OF[figure]] for own in ranges] for figure in FIGURES])
-    ratios, count = pool.measured / pool.comparable(predicted), len(pool.runs) + len(skipped)
+    ratios, ends = pool.measured / pool.comparable(predicted), ends.reshape(*predicted.shape, 2)
+    for place, (run, priced) in enumerate(zip(pool.runs, pool.priced, strict=True)):
+        rows[run.row] = _row(run, priced, predicted[:, place], ends[:, place], ratios[:, place])
+    count, fit_scores = len(rows) + len(skipped), _fit_scores(rows.values())
+    clusters = [run.job.cluster for run in pool.runs] + [run.job.cluster for run in table.pairs]
     summary: dict[str, Any] = {
         "rows": count,
-        "predicted": len(pool.runs),
-        "coverage": len(pool.runs) / count,
-        "chips": sorted({run.job.cluster.chip.key for run in pool.runs}),
-        **_fit_scores(pool),
+        "predicted": len(rows),
+        "coverage": len(rows) / count,
+        "chips": sorted({cluster.chip.key for cluster in clusters}),
+        **fit_scores,
         **_all_scores(pool, ratios, ends),
     }
     if runs is None and profile is None:
-        summary["series_left_out"] = _fit_scores(pool) | _all_scores(pool, *_left_out())
-    rows = {row.row: {"id": row.id, "skipped": row.why} for row in skipped}
-    for place, (run, priced) in enumerate(zip(pool.runs, pool.priced, strict=True)):
-        rows[run.row] = _row(run, priced, predicted[:, place], ends[:, place], ratios[:, place])
+        summary["series_left_out"] = fit_scores | _all_scores(pool, *_left_out())
+    rows |= {row.row: {"id": row.id, "skipped": row.why} for row in skipped}
     notes = list(table.notes)
     if not all(run.knows_lengths for run in pool.runs):
         notes.append(
-            "A row without a mean length gets only its fit and the shares of its phases, for "
-            "answers of a fifth of their limit."
+            "A row without its batch or a mean length gets only its fit and the shares of its "
+            "phases. Answers then have a fifth of their limit."
         )
+    if table.pairs:
+        notes.append("A row of DPO gets only its fit, with every pair at the longest length.")
     return Validation(rows=[rows[row] for row in sorted(rows)], summary=summary, notes=notes)
 
 
@@ -91,12 +105,13 @@ def refit(profile: Profile) -> Refitted:
     for name in GROUPS:
         places = [place for place, figure in enumerate(FIGURES) if _GROUP_OF[figure] == name]
         tiled = np.tile(doubts, (len(places), 1)), np.tile(sources, len(places))
-        widths = fit_widths(ratios[places].ravel(), *tiled)
+        widths = _for_a_new_series(fit_widths(ratios[places].ravel(), *tiled), len(fits))
         ranges = with_widths(ranges, name, Doubts._fields, widths)
         for label in fits:
             others = np.where(series == label, np.nan, ratios[places]).ravel()
             own = np.ix_(np.array(places), np.flatnonzero(series == label))
-            ends[own] = fit_widths(others, *tiled).at(doubts[series == label])
+            widths = _for_a_new_series(fit_widths(others, *tiled), len(fits) - 1)
+            ends[own] = widths.at(doubts[series == label])
     counts = Counter(run.job.cluster.chip.architecture for run in pool.runs)
     ranges |= {"runs": replace(ranges["runs"], by=dict(sorted(counts.items())))}
     values = np.concatenate([ratios[..., None], ends], axis=2).swapaxes(0, 1)
@@ -106,6 +121,12 @@ def refit(profile: Profile) -> Refitted:
         for run, own in zip(pool.runs, values, strict=True)
     ]
     return Refitted(fit_rl(pool, profile.rl), ranges, left_out)
+
+
+def _for_a_new_series(widths: Widths, seen: int) -> Widths:
+    """Runs of one series err together, and a few series understate how far the next one lies."""
+    factor = (seen / (seen - 1)) ** 0.5  # Bessel's correction
+    return Widths(round(widths.below * factor, 3), round(widths.above * factor, 3), widths.factors)
 
 
 def fit_rl(pool: RlPool, constants: Constants) -> Constants:
@@ -151,10 +172,10 @@ def _mean(pool: RlPool, values: Floats, figures: tuple[str, ...]) -> float | Non
     return mean_over_sources(own.ravel(), np.tile(_sources(pool), len(figures)))
 
 
-def _fit_scores(pool: RlPool) -> dict[str, float | None]:
+def _fit_scores(rows: Collection[dict[str, Any]]) -> dict[str, float | None]:
     def share(outcome: str) -> float | None:
-        pairs = zip(pool.runs, pool.priced, strict=True)
-        right = [each.fits == (outcome == "ok") for run, each in pairs if run.outcome == outcome]
+        own = (row for row in rows if row["measured"]["outcome"] == outcome)
+        right = [row["predicted"]["fits"] == (outcome == "ok") for row in own]
         return float(np.mean(right)) if right else None
 
     return {"ran_called_fitting": share("ok"), "oom_called_not_fitting": share("oom")}
@@ -189,6 +210,19 @@ def _row(
             f"{name}_error": next((errors[f] for f in own if not np.isnan(errors[f])), None)
             for name, own in _SCORED.items()
         },
+    }
+
+
+def _row_of_pairs(run: PairsRun, profile: Profile) -> dict[str, Any]:
+    found, untimed = run.estimate(profile), dict.fromkeys((*FIGURES, "tokens_per_s_per_chip"))
+    return {
+        "id": run.id,
+        "source": run.source,
+        "predicted": untimed
+        | {f"{name}_range": None for name in untimed}
+        | {"shares": None, "peak_memory_gib": found.peak_memory_gib, "fits": found.fits},
+        "measured": untimed | {"peak_memory_gib": None, "outcome": run.outcome},
+        **{f"{name}_error": None for name in _SCORED},
     }
 
 
