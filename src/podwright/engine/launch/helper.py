@@ -1,5 +1,6 @@
 """The helper process of `local`: it starts the ranks, and ends them all at the first failure."""
 
+import gc
 import multiprocessing
 import os
 import pkgutil
@@ -23,7 +24,11 @@ def main(caller: Connection) -> None:
     task: Task = caller.recv()
     context: Any = multiprocessing.get_context(task.start_method)
     if task.start_method == "fork":
+        # Importing torch makes many objects and no garbage. Frozen, their pages stay shared.
+        gc.disable()
         pkgutil.resolve_name(task.work)
+        gc.freeze()
+        gc.enable()
     # Until here, a signal simply ends this process. From here on, the ranks answer it.
     with catching(Stop()) as stop:
         ranks: dict[Connection, BaseProcess] = {}
