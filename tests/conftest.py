@@ -1,7 +1,16 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
+
+# torch and transformers are a million objects that live to the end, and each full collection
+# would walk them all.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

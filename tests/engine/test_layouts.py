@@ -120,6 +120,7 @@ COMPILED = [
     CASES[8][0],
     *((family, "zero=3 micro_batch=2 recompute=full") for family in cases.TOWERS),
 ]
+ON_EIGHT = CASES[8][0], CASES[8][4]  # between them, every kind of parallelism
 # Each case runs under each setting, where the machine has the ranks.
 SETTINGS = {
     "fp32": ("gloo", {}, 1e-5),
@@ -143,19 +144,27 @@ def cases_for(setting, ranks):
     return listed
 
 
+def is_slow(setting, ranks, case):
+    """A few cases stand for the others where those only combine what fp32 on fewer ranks checks."""
+    if setting == "bf16" and ranks > 1:
+        return case not in COMPILED
+    return setting == "compiled" or ((setting, ranks) == ("fp32", 8) and case not in ON_EIGHT)
+
+
 def parameters():
     for setting, (backend, options, _) in SETTINGS.items():
         for ranks in CASES if backend == "nccl" or not options else (1, 2):
             absent = backend == "nccl" and torch.cuda.device_count() < ranks
             marks = [pytest.mark.skipif(absent, reason=f"needs {ranks} GPUs")]
-            marks += [pytest.mark.slow] if setting == "compiled" else []
             for case in cases_for(setting, ranks):
-                yield pytest.param(setting, ranks, *case, marks=marks)
+                slow = [pytest.mark.slow] * is_slow(setting, ranks, case)
+                yield pytest.param(setting, ranks, *case, marks=marks + slow)
 
 
 @cache
-def outcomes(setting, ranks):
-    (backend, options, _), listed = SETTINGS[setting], cases_for(setting, ranks)
+def outcomes(setting, ranks, slow):
+    backend, options, _ = SETTINGS[setting]
+    listed = [case for case in cases_for(setting, ranks) if is_slow(setting, ranks, case) == slow]
     found = on_ranks(ranks, cases.outcomes, ranks, listed, options, backend=backend)
     return dict(zip(listed, zip(*found, strict=True), strict=True))
 
@@ -190,7 +199,8 @@ def one_process(family):
 @pytest.mark.parametrize(("setting", "ranks", "family", "flags"), list(parameters()))
 def test_a_layout_equals_one_process(setting, ranks, family, flags):
     loss, imbalance, gradients, fresh = one_process(family)
-    found, tolerance = outcomes(setting, ranks)[family, flags], SETTINGS[setting][2]
+    case, tolerance = (family, flags), SETTINGS[setting][2]
+    found = outcomes(setting, ranks, is_slow(setting, ranks, case))[case]
 
     def total(key):
         return sum(rank[key] for rank in found)

@@ -210,8 +210,9 @@ def test_a_sequence_classifier_counts_its_own_head(model_type):
 @pytest.mark.parametrize(
     "model_type",
     [
-        *("mixtral", "minimax_m2", "gpt_oss", "qwen2_moe", "qwen3_moe", "qwen3_vl_moe"),
+        *("mixtral", "minimax_m2", "gpt_oss", "qwen2_moe", "qwen3_moe"),
         *("deepseek_v3", "glm4_moe"),
+        pytest.param("qwen3_vl_moe", marks=pytest.mark.slow),  # it builds a whole vision tower
     ],
 )
 def test_routing_weights_add_up_to_one_only_where_the_spec_says(model_type):

@@ -84,7 +84,9 @@ def test_a_download_after_an_edit_is_of_the_new_question(visit):
         expect(tab.locator(".error")).to_contain_text("Batch: many")
 
 
-@pytest.mark.parametrize("pause_ms", [0, 30, 300])
+@pytest.mark.parametrize(
+    "pause_ms", [30, *(pytest.param(ms, marks=pytest.mark.slow) for ms in (0, 300))]
+)
 def test_going_back_twice_in_haste_loses_nothing(visit, pause_ms):
     with visit(small("plan", batch="256")) as tab:
         for batch in (128, 64):
@@ -115,6 +117,7 @@ def test_a_preset_that_replaced_an_upload_stays(visit):
         assert "config" not in tab.url
 
 
+@pytest.mark.slow
 def test_the_page_outlives_its_server_and_its_network(browser, tmp_path):  # noqa: F811
     with ExitStack() as later:
         with served(tmp_path) as (address, _):

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -43,6 +44,7 @@ def test_fine_tuning_equals_a_plain_loop_in_transformers(
 ):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setattr(local, "_start_method", lambda: "spawn")  # as on GPUs
+    monkeypatch.setattr(local, "subprocess", subprocess)
     start, events = shutil.copytree(alone[0], tmp_path_factory.mktemp("start") / "model"), []
     (start / "generation_config.json").write_text('{"eos_token_id": [0, 10]}')
     settings = {"seq_len": 16, "batch": 8, "micro_batch": 2, "lr": 0.002, "warmup": 2, "clip": 0.5}

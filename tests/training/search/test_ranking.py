@@ -75,9 +75,15 @@ def test_the_space_is_that_of_plain_loops_and_has_no_duplicate(spec, on, stack, 
     [
         (DENSE, "4xa10", {"seq_len": 1024, "batch": 4}),
         (MOE, "2xh100", {"seq_len": 1024, "batch": 4}),
-        (DENSE, "4xtpu-v5e", {"seq_len": 2048, "batch": 2, "stack": "generic"}),
+        (DENSE, "4xtpu-v5e", {"seq_len": 1024, "batch": 2}),
+        pytest.param(
+            DENSE,
+            "4xtpu-v5e",
+            {"seq_len": 2048, "batch": 2, "stack": "generic"},
+            marks=pytest.mark.slow,
+        ),
     ],
-    ids=["dense", "moe", "tpu"],
+    ids=["dense", "moe", "tpu", "every-flag-on-tpu"],
 )
 def test_search_equals_estimating_every_layout(spec, on, sizes, tmp_path):
     model = spec_file(tmp_path, spec)
