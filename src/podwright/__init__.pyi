@@ -37,6 +37,7 @@ from .campaign.result import Campaign as Campaign
 from .diagnosis.diagnosis import Diagnosis as Diagnosis
 from .diagnosis.rl import RlDiagnosis as RlDiagnosis
 from .diagnosis.server import ServerDiagnosis as ServerDiagnosis
+from .diffusion.result import GenerationPlan as GenerationPlan
 from .economics.options import CostOptions as CostOptions
 from .economics.prices import Prices as Prices
 from .engine.inference.answers import Generated as Generated

@@ -1,6 +1,6 @@
 """`python -m podwright.api.refit`: fit every constant again, and what rests on them.
 
-With `training`, `serving` or `rl`, only those constants. Each of these rests on those before it.
+With `training`, `serving`, `rl` or `diffusion`, only those constants. Each rests on some before it.
 """
 
 import csv
@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import get_args
 
 from podwright.base.files import data_folder, write_whole
+from podwright.diffusion.measured import doubts as diffusion_doubts
+from podwright.diffusion.measured import validation as diffusion
 from podwright.evidence import collectives, kernels
 from podwright.evidence.fitting import write_constants
 from podwright.profile.profile import Profile, default_profile
@@ -29,7 +31,7 @@ def refit_all(constants_folder: Path, evidence_folder: Path, profile: Profile) -
     profile = replace(profile, kernels=kernels.refit(), network=collectives.refit())
     for name in ("kernels", "network"):
         write_constants(constants_folder / f"{name}.toml", getattr(profile, name))
-    for refit_next in (refit_training, refit_serving, refit_rl):
+    for refit_next in (refit_training, refit_serving, refit_rl, refit_diffusion):
         profile = refit_next(constants_folder, evidence_folder, profile)
 
 
@@ -64,6 +66,14 @@ def refit_rl(constants_folder: Path, evidence_folder: Path, profile: Profile) ->
     return profile
 
 
+def refit_diffusion(constants_folder: Path, evidence_folder: Path, profile: Profile) -> Profile:
+    found = diffusion.refit(profile)
+    write_constants(constants_folder / "diffusion.toml", found.constants)
+    write_constants(constants_folder / f"{diffusion_doubts.RANGES}.toml", found.ranges)
+    write_whole(evidence_folder / diffusion.LEFT_OUT, _csv(found.left_out))
+    return profile
+
+
 def _csv(rows: list[dict[str, object]]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
@@ -74,7 +84,8 @@ def _csv(rows: list[dict[str, object]]) -> str:
 
 if __name__ == "__main__":
     refits = {"": refit_all, "serving": refit_serving, "training": refit_training, "rl": refit_rl}
+    refits["diffusion"] = refit_diffusion
     if (chosen := refits.get(" ".join(sys.argv[1:]))) is None:
-        sys.exit("Give serving, training, rl, or nothing to refit every constant.")
+        sys.exit("Give serving, training, rl, diffusion, or nothing to refit every constant.")
     folders = data_folder("podwright.profile"), data_folder("podwright.evidence")
     chosen(*folders, default_profile())

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from podwright.diagnosis.diagnosis import Diagnosis
     from podwright.diagnosis.rl import RlDiagnosis
     from podwright.diagnosis.server import ServerDiagnosis
+    from podwright.diffusion.result import GenerationPlan
     from podwright.frameworks.write.script import Export
     from podwright.model.spec import ModelSpec
     from podwright.rl.result import RlPlans
@@ -55,15 +56,16 @@ def plan(
     from podwright.frameworks.stack_choice import job_to_plan
     from podwright.model.load import load_model
     from podwright.profile.profile import load_profile
-    from podwright.training.question import margin_from, pins_from, tokens_from
+    from podwright.training.question import in_tokens, margin_from, pins_from, tokens_from
     from podwright.training.search.plans import search_plans
 
     margin, count = margin_from(memory_margin), parse_size(top, "--top", most=MAX_PLANS)
-    pins, tokens, constants = pins_from(options), tokens_from(options), load_profile(profile)
+    pins, constants = pins_from(options), load_profile(profile)
     spec = load_model(model)
     cluster, constants = setting_for(on, options, constants.calibration)
     options = _with_data(options, data, columns, tokenizer, model, spec)
     job, notes = job_to_plan(spec, cluster, options, constants)
+    tokens = tokens_from(in_tokens(spec, options))
     return search_plans(
         job, pins, constants, margin=margin, count=count, tokens=tokens, notes=notes
     )
@@ -214,7 +216,7 @@ def diagnose(
 @public()
 def export(
     plan: Annotated[
-        "Source | Estimate | Search | ServingPlan | RlPlans",
+        "Source | Estimate | Search | ServingPlan | GenerationPlan | RlPlans",
         Option("PLAN", "A plan of training, serving or RL that --out saved.", is_argument=True),
     ],
     to: Annotated[
@@ -223,7 +225,7 @@ def export(
             "TARGET",
             "megatron, torchtitan, deepspeed, transformers, trl, axolotl, maxtext, podwright or "
             "perfetto; for serving, vllm, sglang, tensorrt-llm, llama.cpp, mlx or dynamo; for RL, "
-            "verl, nemo-rl or trl.",
+            "verl, nemo-rl or trl; for a diffusion model, diffusers or xdit.",
             default="the plan's own stack",
             choices="frameworks.export:EXPORT_TARGETS",
         ),
@@ -239,6 +241,8 @@ def export(
     script. Raises `InputError` for anything that the framework cannot express.
     """
     from podwright.base.paths import expanded
+    from podwright.diffusion.plan_file import is_generation_plan, read_generation_plan
+    from podwright.diffusion.result import GenerationPlan
     from podwright.frameworks.export import EXPORT_TARGETS, export_of
     from podwright.rl.plan_file import is_rl_plan, read_rl_plan
     from podwright.rl.result import RlPlans
@@ -250,7 +254,7 @@ def export(
     target = None if to is None else one_of("export target", to, EXPORT_TARGETS)
     if isinstance(plan, Estimate | Search):
         return export_of(plan.best if isinstance(plan, Search) else plan, target, slurm=slurm)
-    if isinstance(plan, ServingPlan | RlPlans):
+    if isinstance(plan, ServingPlan | GenerationPlan | RlPlans):
         return export_of(plan.as_saved(), target, slurm=slurm)
     if not isinstance(plan, str | os.PathLike):
         raise InputError(
@@ -262,6 +266,8 @@ def export(
         if is_rl_plan(Path(plan))
         else read_serving_plan
         if is_serving_plan(Path(plan))
+        else read_generation_plan
+        if is_generation_plan(Path(plan))
         else None
     )
     opened = read(Path(plan)) if read else estimate(plan=plan)

@@ -64,17 +64,22 @@ def validate(
     rl: Annotated[
         bool, Option(None, "The published runs of reinforcement learning, without a table.")
     ] = False,
+    diffusion: Annotated[
+        bool, Option(None, "The published runs of diffusion models, without a table.")
+    ] = False,
     on: RanOn = None,
     model: Served = None,
     plan: Planned = None,
     **options: Unpack[RunOptions],
 ) -> "Validation":
-    """Predict each row of a table of training, fine-tuning, serving or RL runs, and score it.
+    """Predict and score each row of a table of training, fine-tuning, serving, RL or diffusion.
 
-    Without a table, the runs that ship: of pre-training, unless `serving`, `finetuning` or `rl`.
+    Without a table, the runs that ship: of pre-training, unless a switch picks another kind.
     Training logs and benchmarks' own files are read too, and a server's start-up log alone is
     scored by its cache's size.
     """
+    from podwright.diffusion.measured.runs import is_diffusion_table
+    from podwright.diffusion.measured.validation import validate_diffusion
     from podwright.engine.measure.local import local_lookup
     from podwright.frameworks.serving.runs import validate_files
     from podwright.rl.measured.runs import RlTable, is_rl_table
@@ -84,7 +89,8 @@ def validate(
     from podwright.training.measured.runs import RunTable
     from podwright.training.measured.validation import validate_training
 
-    picked = [flag(name) for name, on in (("finetuning", finetuning), ("rl", rl)) if on]
+    kinds = {"finetuning": finetuning, "rl": rl, "diffusion": diffusion}
+    picked = [flag(name) for name, is_picked in kinds.items() if is_picked]
     if picked and (serving or picked[1:] or runs is not None):
         other = "your table, whose columns say what it holds," if runs else "another kind"
         raise InputError(f"{picked[0]} picks the published runs. Give either {other} or that.")
@@ -97,6 +103,8 @@ def validate(
         result = validate_rl(found, profile)
     elif isinstance(found, RunTable):
         result = validate_training(found, "training", profile, local_lookup)
+    elif diffusion or (found is not None and is_diffusion_table(Path(found))):
+        result = validate_diffusion(found, profile)
     elif rl or (found is not None and not serving and is_rl_table(Path(found))):
         result = validate_rl(found, profile)
     elif serving or (found is not None and is_serving_table(Path(found))):
@@ -123,6 +131,8 @@ def calibrate(
     Runs on `local` start from this machine's measurement, or from the one in `profile`. The runs
     replace those of their own workload in `profile`, and its other parts are kept.
     """
+    from podwright.diffusion.measured.calibration import calibrate_diffusion
+    from podwright.diffusion.measured.runs import is_diffusion_table
     from podwright.engine.measure.local import local_lookup
     from podwright.frameworks.serving.runs import measured_runs
     from podwright.rl.measured.calibration import calibrate_rl
@@ -137,6 +147,8 @@ def calibrate(
         raise InputError("There is nothing to fit. Give a table, or three benchmarks' results.")
     if isinstance(found, tuple):
         return calibrate_serving(measured_runs(*found), profile)
+    if not isinstance(found, RlTable | RunTable) and is_diffusion_table(Path(found)):
+        return calibrate_diffusion(found, profile)
     if isinstance(found, RlTable) or (not isinstance(found, RunTable) and is_rl_table(Path(found))):
         return calibrate_rl(found, profile)
     if not isinstance(found, RunTable) and is_serving_table(Path(found)):
@@ -214,6 +226,7 @@ def _rl_runs(files: "TrainingFiles", given: dict[str, Any], profile: ProfileOpti
 def _training_runs(
     files: "TrainingFiles", given: dict[str, Any], profile: ProfileOption, to_fit: bool
 ) -> "RunTable":
+    from podwright.diffusion.measured.runs import is_diffusion_table
     from podwright.engine.measure.local import local_lookup, setting_for
     from podwright.frameworks.logs.runs import Given, measured_runs
     from podwright.model.load import load_model
@@ -222,6 +235,8 @@ def _training_runs(
     from podwright.serving.measured.runs import is_serving_table
 
     for table in (table for table in files.tables if table in files.named):
+        if is_diffusion_table(table):
+            raise InputError(f"{table} is a table of diffusion models. Give it alone.")
         if is_rl_table(table) or is_serving_table(table):
             kind = "reinforcement learning" if is_rl_table(table) else "serving runs"
             raise InputError(f"{table} is a table of {kind}. Give it alone.")

@@ -28,7 +28,7 @@ def unmeasured_kind(model: ModelSpec, also: Collection[str] = ()) -> str | None:
     if model.images:
         return "a model with images"
     kind = model.kind
-    return None if kind == "decoder" else f"{'a' if kind == 'vision model' else 'an'} {kind}"
+    return None if kind == "decoder" else f"{'an' if kind.startswith('e') else 'a'} {kind}"
 
 
 def widening_for(outside: list[Gap], profile: Profile) -> tuple[float, list[str]]:

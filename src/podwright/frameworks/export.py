@@ -3,6 +3,8 @@
 import json
 
 from podwright.base.errors import InputError
+from podwright.diffusion.plan_file import SavedGenerationPlan
+from podwright.frameworks.diffusion.export import GENERATION_TARGETS, generation_export
 from podwright.frameworks.export_training import training_export
 from podwright.frameworks.rl.export import RL_TARGETS, rl_export
 from podwright.frameworks.serving.export import SERVING_TARGETS, serving_export
@@ -13,12 +15,24 @@ from podwright.serving.plan_file import SavedServingPlan
 from podwright.training.estimate import Estimate
 
 TRAINING_TARGETS = (*TARGETS, "perfetto")
-EXPORT_TARGETS = tuple(dict.fromkeys((*TARGETS, *SERVING_TARGETS, *RL_TARGETS, "perfetto")))
+EXPORT_TARGETS = tuple(
+    dict.fromkeys((*TARGETS, *SERVING_TARGETS, *RL_TARGETS, *GENERATION_TARGETS, "perfetto"))
+)
 
 
 def export_of(
-    plan: Estimate | SavedServingPlan | SavedRlPlan, target: str | None, *, slurm: bool
+    plan: Estimate | SavedServingPlan | SavedRlPlan | SavedGenerationPlan,
+    target: str | None,
+    *,
+    slurm: bool,
 ) -> Export:
+    if isinstance(plan, SavedGenerationPlan):
+        return generation_export(plan, target, slurm=slurm)
+    if target in GENERATION_TARGETS:
+        raise InputError(
+            f"The {target} export generates with a diffusion model, and this is another kind of "
+            "plan. Save one with `podwright serving`."
+        )
     if isinstance(plan, SavedRlPlan):
         return rl_export(plan, target, slurm=slurm)
     if not isinstance(plan, Estimate):

@@ -25,6 +25,11 @@ from podwright.training.search.ranking import complete
 
 def training_export(answer: Estimate, to: str | None, *, slurm: bool) -> Export:
     planned = answer.job
+    if planned.model.pipeline:
+        raise InputError(
+            f"No export trains a diffusion model like {answer.model}. Write the launch from the "
+            "plan's layout, or give --to perfetto for a trace of its step."
+        )
     target = TARGETS[to] if to else _own_target(planned)
     if unsupported := unsupported_in_any_layout(planned, target):
         raise _refusal(target, unsupported, _other_stacks(planned))

@@ -20,7 +20,7 @@ from podwright.training.job import Job
 from podwright.training.layout import DEGREES
 from podwright.training.measured.machine import job_on
 from podwright.training.options import Options
-from podwright.training.question import FINETUNING_STACK, pins_from, tokens_from
+from podwright.training.question import FINETUNING_STACK, in_tokens, pins_from, tokens_from
 from podwright.training.search.launch_rules import unsupported_in_job
 from podwright.training.search.ranking import UNASKED_MARGIN, complete, price_space
 
@@ -110,7 +110,7 @@ def estimate_of(model: ModelSpec, cluster: Cluster, options: Options, profile: P
 
     def priced(job: Job) -> Estimate:
         pricer, row = complete(job, pins_from(options), profile)
-        return estimates(pricer, row, tokens_from(options), profile)[0]
+        return estimates(pricer, row, tokens_from(in_tokens(model, options)), profile)[0]
 
     found = priced(job)
     if not found.fits and can_page_out(job):

@@ -159,6 +159,11 @@ def inputs_in_words(model: ModelSpec, batch: int, seq_len: int) -> str:
     return f"{plural(batch, 'sequence')} × {seq_len:,}"
 
 
+def samples_name(model: ModelSpec) -> str:
+    """Of a model whose samples have a size in pixels."""
+    return "clips" if model.pipeline and model.pipeline.frames > 1 else "images"
+
+
 def length_notes(model: ModelSpec, seq_len: int) -> Iterator[str]:
     towers = zip(model.towers, lengths(model, seq_len), strict=True)
     longest = max((length for tower, length in towers if tower.embedding.vocabulary), default=0)

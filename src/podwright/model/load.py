@@ -39,10 +39,10 @@ MAX_PARAMETERS = 10**15
 _FILE_SUFFIXES = (".json", ".toml", ".yaml", ".yml", ".txt", ".safetensors", ".bin", ".gguf")
 
 
-def load_model(argument: ModelSource) -> ModelSpec:
+def load_model(argument: ModelSource | ModelSpec) -> ModelSpec:
     """Text is tried as a preset, then a path, then a hub id. A path object is only a path."""
-    if isinstance(argument, ModelSummary):
-        return argument.spec
+    if isinstance(argument, ModelSummary | ModelSpec):
+        return argument if isinstance(argument, ModelSpec) else argument.spec
     if not isinstance(argument, str | os.PathLike):
         raise InputError(
             f"A {type(argument).__name__} is no model. Give a name, a path, or what "

@@ -96,7 +96,7 @@ def whole_passes(
 def stream_elements(model: ModelSpec, seq_len: int) -> float:
     """The most that one sequence carries from a block to the next. A source goes along."""
     carried = [
-        length
+        (length + tower.text_length)
         * max((b.width or tower.width) * b.positions * b.branches[-1].streams for b in tower.blocks)
         for tower, length in zip(model.towers, lengths(model, seq_len), strict=True)
     ]

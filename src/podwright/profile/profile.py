@@ -54,6 +54,20 @@ class RlCalibration(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DiffusionCalibration(Record):
+    """What runs that generate images or clips changed."""
+
+    runs: Annotated[int, Ge(0), Le(2**26)]
+    scopes: tuple[str, ...]  # each a stack on an architecture
+    constants: dict[str, dict[str, Positive]]  # for each that moved, its value in each scope
+    latency_range: tuple[Positive, Positive]  # of measured over predicted, for 80% of the runs
+
+    def __post_init__(self) -> None:
+        _check_values("diffusion", self.constants, self.scopes)
+        _check_ranges([("latency_range", self.latency_range)])
+
+
+@dataclass(frozen=True, kw_only=True)
 class Calibration(Record):
     """What a site's own runs and measurements changed. This is the content of a profile file."""
 
@@ -67,6 +81,7 @@ class Calibration(Record):
     machine: Machine | None = None  # what `local` means
     serving: ServingCalibration | None = None
     rl: RlCalibration | None = None
+    diffusion: DiffusionCalibration | None = None
 
     def __post_init__(self) -> None:
         _check_values("training", self.training, self.scopes)
@@ -120,6 +135,11 @@ class Profile:
     def rl(self) -> Constants:
         site = self.calibration and self.calibration.rl
         return with_values(packaged_constants("rl"), site.constants if site else {})
+
+    @cached_property
+    def diffusion(self) -> Constants:
+        site = self.calibration and self.calibration.diffusion
+        return with_values(packaged_constants("diffusion"), site.constants if site else {})
 
 
 def default_profile() -> Profile:

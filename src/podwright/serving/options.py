@@ -153,7 +153,9 @@ class _OwnOptions(TypedDict, total=False):
         str,
         _engine(
             "NAME[:YEAR]",
-            "vllm, sglang, tensorrt-llm, llama.cpp or mlx. A version like vllm:0.19 works too.",
+            "vllm, sglang, tensorrt-llm, llama.cpp or mlx. A version like vllm:0.19 works too. "
+            "For a diffusion model: diffusers, xdit, wan, fastvideo, sglang, lightx2v or "
+            "maxdiffusion.",
             "Stack",
             "vllm, or llama.cpp for GGUF files and Macs",
             "profile.serving:serving_stack_names",
@@ -220,10 +222,11 @@ class _OwnOptions(TypedDict, total=False):
         str,
         _engine(
             "NAME",
-            "What llama.cpp leaves on the host of a model that does not fit.",
+            "What llama.cpp leaves on the host of a model that does not fit. For a diffusion "
+            "model: its idle parts, or its parameters too.",
             "Offload",
             "experts, or else layers",
-            ("experts", "layers", "none"),
+            ("experts", "layers", "idle", "parameters", "none"),
         ),
     ]
     offload_layers: Annotated[

@@ -98,6 +98,7 @@ class Job(Record):
     packing: bool = False
     document_len: int = 0  # where every row is packed with documents of one length
     epochs: float | None = None
+    encodes: bool = False  # a diffusion model's frozen encoders and VAE run in each step
     export: ExportLimits | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
@@ -126,6 +127,8 @@ class Job(Record):
 
     @property
     def unwritten_in_export(self) -> list[str]:
+        if self.model.pipeline:
+            return ["a diffusion model"]
         return self.export.unwritten(self) if self.export else []
 
     def export_rules(self, rows: Layouts) -> Iterable[Rule]:
@@ -195,8 +198,8 @@ class Job(Record):
 
     @property
     def images(self) -> int | None:
-        """In one step of a vision model, whose work is counted in those."""
-        return self.batch if self.model.kind == "vision model" else None
+        """In one step of a vision or diffusion model, whose work is counted in those, or clips."""
+        return self.batch if self.model.kind in ("vision model", "diffusion model") else None
 
     @property
     def depth(self) -> int:

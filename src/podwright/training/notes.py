@@ -16,11 +16,12 @@ from podwright.network.groups import group_at
 from podwright.profile.profile import Calibration
 from podwright.profile.releases import GENERIC
 from podwright.profile.stack import stack_of_year
+from podwright.training.cost.encoders import encoding_of
 from podwright.training.cost.pricing import Pricer, constant_keys
 from podwright.training.data.lengths import count_of
 from podwright.training.job import Job
 from podwright.training.layout import Layouts
-from podwright.training.question import has_flash
+from podwright.training.question import DIFFUSION_STACK, has_flash
 from podwright.training.search.space import unsupported_in_launch
 
 
@@ -39,7 +40,9 @@ def notes_on(pricer: Pricer, row: Layouts, site: Calibration | None) -> Iterator
     if any(isinstance(mixer, StateSpace | LinearAttention) for mixer in job.model.mixers):
         yield "Scans count under attention, and are taken to have fused kernels in any stack."
     own = stack_of_year(job.stack.name, job.stack.year)
-    if unmeasured_kind(job.model) and job.stack.launch.any_model and job.stack.name != GENERIC:
+    yield from _diffusion_notes(pricer)
+    is_for_text = job.stack.name not in (GENERIC, DIFFUSION_STACK)
+    if unmeasured_kind(job.model) and job.stack.launch.any_model and is_for_text:
         yield f"This takes the kernels and layouts that {job.stack} has for text decoders."
     if not has_flash(job.stack, cluster.chip, job.precision):
         yield (
@@ -89,6 +92,19 @@ def notes_on(pricer: Pricer, row: Layouts, site: Calibration | None) -> Iterator
     if site and not site.covers(*constant_keys(job)):
         scopes = ", ".join(site.scopes)
         yield f"The profile is for {scopes}, and changes nothing for {cluster.chip.key}."
+
+
+def _diffusion_notes(pricer: Pricer) -> Iterator[str]:
+    if (pipeline := pricer.job.model.pipeline) is None:
+        return
+    if pipeline.denoisers > 1:
+        yield "This trains one of its two denoisers. The other takes a run of its own."
+    if not pricer.job.encodes:
+        sample_s = encoding_of(pipeline, pricer.device).sample_s
+        yield (
+            f"Latents and prompts are taken from a cache, which takes a chip {sample_s:.2g} s a "
+            "sample to fill. --encode runs the encoders and the VAE in each step."
+        )
 
 
 def _offload_notes(job: Job) -> Iterator[str]:

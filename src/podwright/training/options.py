@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypedDict, get_args
 from podwright.base.files import Source
 from podwright.base.options import Option, Size
 from podwright.hardware.options import ChipsPerNode, Network
-from podwright.model.options import BasePrecision, Batch, Images, ImageSize, SeqLen, TargetLen
+from podwright.model.options import (
+    BasePrecision,
+    Batch,
+    Frames,
+    Images,
+    ImageSize,
+    PromptTokens,
+    SeqLen,
+    TargetLen,
+)
 from podwright.profile.options import (
     AttentionStyle,
     Loss,
@@ -93,6 +102,9 @@ class Options(TypedDict, total=False):
     ]
     tokens: Annotated[
         Size | float | None, _job("SIZE", "Tokens in the whole run; 15T is 1.5e13.", "Tokens")
+    ]
+    samples: Annotated[
+        Size | float | None, _job("SIZE", "Or images, clips or sequences in it.", "Samples")
     ]
     mtp: Annotated[
         int | None,
@@ -222,6 +234,18 @@ class Options(TypedDict, total=False):
     target_len: TargetLen
     images: Images
     image_size: ImageSize
+    frames: Frames
+    prompt_tokens: PromptTokens
+    encode: Annotated[
+        bool | None,
+        Option(
+            None,
+            "Whether a diffusion model's text encoders and VAE run in each step.",
+            "Encode in each step",
+            "their results are cached",
+            group="Other inputs",
+        ),
+    ]
 
 
 class TuningOptions(Options, total=False):

@@ -47,6 +47,7 @@ class SavedPlan(Record):
     variant: Variant | None = None
     packing: bool = False
     epochs: Annotated[float, Gt(0), Le(MAX_EPOCHS)] | None = None
+    encodes: bool = False
     stack: str
     loss: Loss | None = None  # None: the stack's own
     attention: AttentionStyle
@@ -93,6 +94,7 @@ class SavedPlan(Record):
             "epochs": None if "tokens" in overrides else self.epochs,
             "method": None if self.method == "sft" else self.variant or self.method,
             "packing": self.packing or None,
+            "encode": self.encodes or None,
             "lengths": self.data,
             "precision": self.precision,
             "offload": "+".join(self.offload) or "none",
@@ -102,6 +104,10 @@ class SavedPlan(Record):
             "axis_order": self.axis_order,
             **self.layout.pins(),
         }
+        if self.model.pipeline and saved["tokens"] and "tokens" not in overrides:
+            saved["samples"] = -(-saved.pop("tokens") // self.seq_len)  # whatever their new size
+        elif "samples" in overrides:
+            del saved["tokens"]
         if self.lora:
             saved |= {
                 "lora": self.lora.rank,
@@ -169,6 +175,7 @@ def plan_of(
         variant=job.variant,
         packing=job.packing,
         epochs=job.epochs,
+        encodes=job.encodes,
         stack=str(job.stack),
         loss=job.stack.loss,
         attention=job.stack.attention,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import get_args
+from typing import TypeVar, cast, get_args
 
 from podwright.base.errors import InputError, one_of, quoted
 from podwright.base.options import flag
@@ -20,7 +20,7 @@ from podwright.model.adapters import (
     stored_base,
 )
 from podwright.model.counts import trainable_parameters
-from podwright.model.inputs import with_inputs
+from podwright.model.inputs import meaningless, with_inputs
 from podwright.model.spec import ModelSpec
 from podwright.model.towers import sequence_tokens
 from podwright.profile.options import AttentionStyle, Loss, Optimizer, TrainingPrecision
@@ -35,8 +35,11 @@ from podwright.training.job import MAX_BATCH, Job, training_precisions
 from podwright.training.layout import DEGREES, RECOMPUTES, SCHEDULES
 from podwright.training.options import Offload, Options
 
+_Options = TypeVar("_Options", bound=Options)
+
 MAX_TOKENS = 10**18
 FINETUNING_STACK = "transformers"
+DIFFUSION_STACK = "diffusers"
 _TRAINERS_STACK = "trl"
 # As Hugging Face's tools spell them. Their adamw_torch is as wide as the weights that were loaded.
 _OPTIMIZERS = {
@@ -51,7 +54,13 @@ def job_from(model: ModelSpec, cluster: Cluster, options: Options) -> Job:
     model = shaped_by(model, options)
     seq_len = seq_len_from(model, options)
     name = default_stack(cluster, lora="lora" in options, trainer=needs_trainer(options))
+    if model.pipeline and cluster.chip.kind != "tpu":
+        name = DIFFUSION_STACK
     stack = find_stack(str(options.get("stack", name)))
+    if stack.name == DIFFUSION_STACK and not model.pipeline:
+        raise meaningless(model, f"--stack {stack.name}", "is no diffusion model")
+    if "encode" in options and not model.pipeline:
+        raise meaningless(model, "--encode", "is no diffusion model")
     precision = options.get("precision", _default_precision(stack, cluster.chip))
     parts = options.get("offload", default_offload(stack, cluster.chip, options))
     offload = set(re.split(r" *[+,] *", _word(parts))) - {"none"}
@@ -69,6 +78,7 @@ def job_from(model: ModelSpec, cluster: Cluster, options: Options) -> Job:
         optimizer=one_of("optimizer", _OPTIMIZERS.get(optimizer, optimizer), get_args(Optimizer)),
         lora=_lora(model, options),
         host_memory_gib=_host_memory_gib(options),
+        encodes=_switch("encode", options.get("encode", False)),
     )
     if "stack" not in options and job.lora and not job.lora.base_precision and stack.loads_fp32:
         # A trainer that nobody named brings no fp32 copy of a 16-bit checkpoint.
@@ -82,6 +92,8 @@ def shaped_by(model: ModelSpec, options: Options) -> ModelSpec:
         target_len=options.get("target_len"),
         images=options.get("images"),
         image_size=options.get("image_size"),
+        frames=options.get("frames"),
+        prompt_tokens=options.get("prompt_tokens"),
         mtp=options.get("mtp"),
     )
 
@@ -168,6 +180,21 @@ def margin_from(value: float | str | None) -> float:
 def tokens_from(options: Options) -> int | None:
     tokens = options.get("tokens")
     return None if tokens is None else parse_size(tokens, "--tokens", most=MAX_TOKENS)
+
+
+def in_tokens(model: ModelSpec, options: _Options) -> _Options:
+    """With the run's length in tokens, where it was given in samples."""
+    if "samples" not in options:
+        return options
+    if "tokens" in options:
+        raise InputError("--samples and --tokens both set the length of the run. Give only one.")
+    if options.keys() & {"lengths", "epochs"}:
+        raise InputError("The samples of a data set are counted by --epochs. Leave --samples out.")
+    model = shaped_by(model, options)
+    each = sequence_tokens(model, seq_len_from(model, options)) * sequences_per_sample(options)
+    samples = parse_size(options["samples"] or 0, "--samples", most=MAX_TOKENS // each)
+    rest = {name: value for name, value in options.items() if name != "samples"}
+    return cast(_Options, rest | {"tokens": samples * each})
 
 
 def _lora(model: ModelSpec, options: Options) -> Lora | None:

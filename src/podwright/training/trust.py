@@ -91,6 +91,8 @@ def trust_in(
         warnings.append("No such run reports its peak memory either, so that range is wider too.")
     near, most = ranges["widening_near"].value, ranges["widening_most"].value
     low, high = widened(memory, near if unmeasured_memory or unmeasured_method else 1)
+    if job.model.pipeline:  # its trainers differ in what they leave on the chip
+        low, high = widened(memory, ranges["widening_far"].value)
     # The one report of a whole reference beside DeepSpeed's ZeRO-2 lies far above the count
     # (github.com/hiyouga/LlamaFactory/issues/1383), and its cause is not known.
     if job.frozen_passes and not job.lora and job.stack.deepspeed_zero and layout.zero in (1, 2):

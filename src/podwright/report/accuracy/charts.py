@@ -37,6 +37,11 @@ OF_RL = (
     Scored("Generation", "generation_s", "generation_error", "s"),
     Scored("Update", "update_s", "update_error", "s"),
 )
+OF_DIFFUSION = (
+    Scored("Latency", "latency_s", "latency_error", "s"),
+    Scored("Step", "step_time_s", "diffusion_step_error", "s"),
+    Scored("Memory", "peak_memory_gib", "peak_memory_error", "GiB"),
+)
 OF_CACHES = (
     Scored("Cache", "cache_tokens", "cache_error", "tokens"),
     Scored("Weights", "weights_gib", "weights_error", "GiB"),

@@ -9,6 +9,7 @@ from podwright.evidence.results import Calibrated, Validation
 from podwright.profile.machine import LOCAL
 from podwright.report.accuracy.charts import (
     OF_CACHES,
+    OF_DIFFUSION,
     OF_RL,
     OF_SERVING,
     OF_TRAINING,
@@ -67,10 +68,19 @@ _RL_SCORE_NAMES = {
     "rl_step_inside": "Step time inside its 80% range",
     "generation_inside": "Generation inside its 80% range",
 }
-_NAMES = _RL_SCORE_NAMES | SCORE_NAMES | _SERVING_SCORE_NAMES
+_DIFFUSION_SCORE_NAMES = {
+    "latency_error": "Latency error",
+    "diffusion_step_error": "Step time error",
+    "rate_error": "Training's TFLOP/s error",
+    "latency_inside": "Latency inside its 80% range",
+}
+_KINDS = {OF_SERVING: "serving", OF_CACHES: "serving", OF_RL: "rl", OF_DIFFUSION: "diffusion"}
+_NAMES = _DIFFUSION_SCORE_NAMES | _RL_SCORE_NAMES | SCORE_NAMES | _SERVING_SCORE_NAMES
 _STEP_TIMES = {key for key in SCORE_NAMES if key.startswith("step_time_error")}
 _ERRORS = dict.fromkeys(_STEP_TIMES, "error in step time") | {
     "rl_step_error": "error in step time",
+    "diffusion_step_error": "error in step time",
+    "latency_error": "error in latency",
     "peak_memory_error": "error in peak memory",
     "throughput_error": "error in throughput",
     "ttft_error": "error in the first token's time",
@@ -81,8 +91,8 @@ _ERRORS = dict.fromkeys(_STEP_TIMES, "error in step time") | {
 
 def document(result: Validation) -> Document:
     summary = result.summary
-    served = next((each for each in (OF_SERVING, OF_CACHES, OF_RL) if each[0].error in summary), ())
-    kinds = ["rl"] if served is OF_RL else ["serving"] if served else ["training", "finetuning"]
+    served = next((each for each in _KINDS if each[0].error in summary), ())
+    kinds = [_KINDS[served]] if served else ["training", "finetuning"]
     unseen = summary.get("series_left_out") or {}  # of the packaged runs, which were fitted
     known = {
         key: score for key in _NAMES if (score := unseen.get(key, summary.get(key))) is not None

@@ -34,7 +34,7 @@ TIME_COLOURS = {
     "stragglers": "#c9ced5",
     "padding": "#d9c9a3",
     "uneven_ranks": "#a89f91",
-    **dict.fromkeys(("reference", "teacher"), "#5b4b9e"),
+    **dict.fromkeys(("reference", "teacher", "encoders"), "#5b4b9e"),
 }
 MEMORY_COLOURS = {
     "weights": BLUE,
@@ -45,7 +45,7 @@ MEMORY_COLOURS = {
     "buffers": MUTED,
     "allocator": GREY,
     "runtime": "#c9ced5",
-    **dict.fromkeys(("reference", "teacher"), "#5b4b9e"),
+    **dict.fromkeys(("reference", "teacher", "encoders"), "#5b4b9e"),
 }
 
 FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, "Helvetica Neue", Arial, sans-serif'

@@ -9,6 +9,7 @@ from podwright.base.notes import on_method
 from podwright.base.units import SECONDS_PER_DAY
 from podwright.base.words import listed, plural
 from podwright.hardware.catalog import chip_entry, chip_key
+from podwright.model.inputs import samples_name
 from podwright.report.costing import usd
 from podwright.report.document import (
     Beside,
@@ -158,7 +159,7 @@ def _answer(best: Estimate) -> str:
             f"{plural(best.steps, 'step')} of {at_most}{step}. {_FITS[best.fit][0]}"
         )
     if best.tokens and best.compute_days:
-        days = f"{count(best.tokens)} tokens take {run_time(best.compute_days)} of compute"
+        days = f"{_run_size(best, best.tokens)} take {run_time(best.compute_days)} of compute"
         return f"{days}, at {step} a step{port}. {_FITS[best.fit][0]}"
     return f"A step takes {step}{port}. {_FITS[best.fit][0]}"
 
@@ -184,7 +185,7 @@ def _how_sure(best: Estimate) -> Iterator[str]:
             else f"The 80% range is {low_gib:,.1f} to {high_gib:,.1f} GiB."
         )
         whole = (
-            f", and {count(best.tokens)} tokens {run_time(days)}" if best.tokens and days else ""
+            f", and {_run_size(best, best.tokens)} {run_time(days)}" if best.tokens and days else ""
         )
         yield (
             f"With room, a step would take {seconds(best.step_time_s)} "
@@ -207,6 +208,12 @@ def _how_sure(best: Estimate) -> Iterator[str]:
     yield memory
 
 
+def _run_size(best: Estimate, tokens: int) -> str:
+    if best.job.model.pipeline:
+        return f"{count(tokens / best.seq_len)} {samples_name(best.job.model)}"
+    return f"{count(tokens)} tokens"
+
+
 def _summary(best: Estimate) -> Iterator[Row]:
     yield "Layout", Code(layout_flags(best))
     yield "", _what_follows(best)
@@ -214,7 +221,7 @@ def _summary(best: Estimate) -> Iterator[Row]:
     if best.lora_rank or best.optimizer != "adamw" or best.offload:
         yield "Trains", trained_in_words(best)
     rate = (
-        f"{count(best.images_per_s)} images/s"
+        f"{count(best.images_per_s)} {samples_name(best.job.model)}/s"
         if best.images_per_s
         else f"{count(best.tokens_per_s)} tokens/s"
     )
@@ -253,11 +260,12 @@ def _key_figures(best: Estimate) -> Iterator[KeyFigure]:
     days, ends = best.compute_days, best.compute_days_range
     if best.tokens and days and ends:
         yield KeyFigure(
-            f"Time for {count(best.tokens)} tokens", run_time(days), run_time_span(days, ends)
+            f"Time for {_run_size(best, best.tokens)}", run_time(days), run_time_span(days, ends)
         )
     yield _cost(best)
     if best.images_per_s:
-        yield ranged("Images a second", best.images_per_s, best.images_per_s_range, count)
+        label = f"{samples_name(best.job.model).capitalize()} a second"
+        yield ranged(label, best.images_per_s, best.images_per_s_range, count)
     else:
         yield ranged("Tokens a second", best.tokens_per_s, best.tokens_per_s_range, count)
     label = f"Memory, of {best.capacity_gib:,.1f} GiB"

@@ -51,7 +51,7 @@ class Question:
 
 
 def question_from(
-    model: ModelSource | None,
+    model: ModelSource | ModelSpec | None,
     places: Sequence[Source],
     saved: SavedServingPlan | None,
     profile: ProfileSource | None,

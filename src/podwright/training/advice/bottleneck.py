@@ -35,6 +35,7 @@ _CAUSES = {
     "uneven_ranks": "Waiting for the rank with the longest samples",
     "reference": "Running the reference",
     "teacher": "Running the teacher",
+    "encoders": "Encoding the samples",
 }
 # What helps where no priced option does.
 _OTHERWISE = {
@@ -55,10 +56,12 @@ _OTHERWISE = {
     "uneven_ranks": "batches of samples of like length",
     "reference": "computing its log-probabilities once, for several epochs,",
     "teacher": "a smaller teacher, or storing its top logits for several runs,",
+    "encoders": "caching the latents and the prompts' embeddings",
 }
 _MEMORY_NAMES = {
     "reference": "the reference",
     "teacher": "the teacher",
+    "encoders": "the encoders and the VAE",
     "optimizer": "optimizer state",
     "buffers": "working buffers",
 }

@@ -81,8 +81,8 @@ def _of_even_batch(pricer: Pricer, rows: Layouts) -> list[Breakdown]:
     parts_s["offload"] += time.swap_s
     shares = np.stack(shares_of(work, time), axis=-1)
     parts_bytes = dict(zip(Memory._fields, memory.parts, strict=True))
-    if pricer.job.frozen_passes:
-        name = "teacher" if pricer.job.teacher else "reference"
+    if (job := pricer.job).frozen_passes or job.encodes:
+        name = "encoders" if job.encodes else "teacher" if job.teacher else "reference"
         parts_s[name], parts_bytes[name] = frozen.time_s, frozen.weight_bytes
     return [
         Breakdown(

@@ -11,6 +11,7 @@ from podwright.model.operations import Elementwise
 from podwright.network.fabric import Fabric
 from podwright.profile.training import TrainingConstants
 from podwright.training.cost.activations import loss_chunks
+from podwright.training.cost.encoders import Encoding, encoding_of
 from podwright.training.cost.sharding import operations
 from podwright.training.cost.step_time import price_time
 from podwright.training.cost.work import Work, derive
@@ -77,6 +78,8 @@ def beside_frozen(
     beside the activations, and the work holds them with the head's.
     """
     work, nothing = derive(job, layouts, device, fabric), np.zeros(len(layouts))
+    if job.encodes and job.model.pipeline:
+        return _beside_encoders(work, job.batch, encoding_of(job.model.pipeline, device))
     if (other := job.frozen_companion) is None:
         return work, ForwardPass(nothing, nothing, nothing, nothing)
     once = forward_pass(other, layouts, device, fabric, constants)
@@ -99,6 +102,19 @@ def beside_frozen(
         time_s=once.time_s * job.frozen_passes,
         weight_bytes=once.weight_bytes * is_copy,
         host_bytes=once.host_bytes * is_copy,
+        scratch_bytes=nothing,
+    )
+
+
+def _beside_encoders(work: Work, batch: int, encoding: Encoding) -> tuple[Work, ForwardPass]:
+    """Every rank of a replica encodes that replica's samples."""
+    layers, nothing = work.layers, np.zeros(len(work.layouts))
+    scratch_bytes = layers.scratch_bytes.copy()
+    scratch_bytes[0] = np.maximum(scratch_bytes[0], encoding.scratch_bytes)
+    return replace(work, layers=replace(layers, scratch_bytes=scratch_bytes)), ForwardPass(
+        time_s=encoding.sample_s * batch / work.layouts.dp,
+        weight_bytes=nothing + encoding.weight_bytes,
+        host_bytes=nothing,
         scratch_bytes=nothing,
     )
 

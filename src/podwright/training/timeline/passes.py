@@ -86,7 +86,7 @@ def _of_even_batch(pricer: Pricer, row: Layouts) -> Passes:
     slowest = int(np.argmin(np.abs(count * own @ held - time.passes[:, 0]).sum(axis=1)))
     waits = {"pipeline_transfers": (pp - 1) * trip_s}
     waits["pipeline_bubble"] = step.time_s["pipeline_bubble"]
-    for name in step.time_s.keys() & {"reference", "teacher"}:
+    for name in step.time_s.keys() & {"reference", "teacher", "encoders"}:
         # A frozen model reads each micro-batch after the trained one, and fills the pipeline too.
         forward_s = held @ time.forward.total[:, column]
         own_s = own[slowest] @ forward_s

@@ -1,0 +1,1 @@
+"""Generating images and clips with a diffusion model."""

@@ -1,0 +1,1 @@
+"""Measured runs of diffusion models, and what is fitted to them."""

@@ -1,0 +1,1 @@
+"""What launches a plan for generating images or clips."""
