@@ -10,6 +10,7 @@ from podwright.base.options import flag
 from podwright.economics.options import CostOptions
 from podwright.hardware.accelerator import MAX_CHIPS
 from podwright.model.load import ModelSource, load_model
+from podwright.model.spec import ModelSpec
 from podwright.profile.profile import ProfileSource, load_profile, profile_with
 from podwright.serving.options import ServingOptions
 from podwright.serving.plan_file import SavedServingPlan
