@@ -63,7 +63,8 @@ def test_nemo_rl_builds_on_its_base_and_takes_lengths_from_its_log(tmp_path):
 
 @pytest.mark.usefixtures("unadvised")
 def test_a_verl_log_counts_only_its_ordinary_steps(tmp_path):
-    log = saved(tmp_path, "a.log", verl_log(250.0, step=20.0, gen=8.0))
+    cut = "step:5 - response_length/mean:250.0 - timing_s/step:2"
+    log = saved(tmp_path, "a.log", verl_log(250.0, step=20.0, gen=8.0) + cut)
     found = diagnosed(tmp_path, VERL, log=log)
     assert found.measured_s == pytest.approx(20)
     assert found.estimate.priced.job.episodes.mean_tokens == pytest.approx(340, abs=1)

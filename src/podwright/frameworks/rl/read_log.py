@@ -56,6 +56,7 @@ class RlLog:
 
 def rl_log_in(path: Path, text: str) -> RlLog | None:
     """Without the first step, which warms up, and those that validate or save."""
+    text = text.rstrip("0123456789.")  # a log that is still written may end within a number
     if "timing_s/step" in text:
         stack, steps = "verl", _steps(re.findall(r"step:\d+ - .*", text), _VERL, "(?<= )", ":")
     elif "Total step time:" in text:
