@@ -162,11 +162,12 @@ def test_what_changes_learning_is_only_offered():
 
 
 def test_lengths_may_come_from_a_table(tmp_path):
-    rows = "".join(f"90;{length}\n" for length in [100] * 30 + [900] * 10)
+    rows = "".join(f"90;{length}\n" for length in [200] * 60 + [900] * 10)
     (tmp_path / "log.csv").write_text(f"Step 7\n\nPrompt length;Response length\n{rows}")
     found = plan_rl("llama-3.2-1b", "2xh100", prompts=16, lengths=tmp_path / "log.csv", **PINNED)
     assert found.tokens == 16 * 8 * (90 + 300)
     assert found.question.job.episodes.max_output_tokens == 900
+    assert {"max_output_tokens": 450} in [each.options for each in found.changes]
 
 
 def test_a_plan_is_saved_whole(tmp_path):

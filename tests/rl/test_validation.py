@@ -12,7 +12,7 @@ from podwright.rl.measured.runs import packaged_rl_runs
 from podwright.rl.measured.validation import LEFT_OUT
 
 # In percent, with each series left out. Move these only toward better.
-ERRORS = {"rl_step_error": 13.5, "generation_error": 24.3}
+ERRORS = {"rl_step_error": 13.3, "generation_error": 24.2}
 ROW = {"model": "llama-3.2-1b", "accelerator": "h100", "chips": 2, "prompts": 16}
 ROW |= {"samples_per_prompt": 4, "response_len": 300, "max_response_len": 1000}
 

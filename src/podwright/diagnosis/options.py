@@ -40,6 +40,11 @@ def check_options(file: str, given: Collection[str], *, is_server: bool) -> None
                 f"{flag(name)} is for reinforcement learning, and {file} starts none that is "
                 "priced. Leave it out."
             )
+        if name in ("input_tokens", "output_tokens") and not is_server:
+            raise InputError(
+                f"{flag(name)} is for a server or for reinforcement learning, and {file} starts "
+                "neither. Leave it out."
+            )
         if name not in _OF_BOTH and (name in _OF_SERVER) != is_server:
             kind, other = ("an inference server", "training") if is_server else ("no server", "one")
             cure = "Give a result as --benchmark" if name == "measured" else "Leave it out"

@@ -108,7 +108,7 @@ def _other_changes(question: Question, best: Priced) -> Iterator[RlChange]:
         changed.append(
             ({"rollout_precision": "fp8"}, replace(job, rollout_precision="fp8"), effect)
         )
-    options, shorter, cut = _with_half_the_limit(job)
+    options, shorter, cut = _with_half_the_limit(question)
     if 0 < cut < _MOST_CUT:
         changed.append((options, shorter, f"That cuts off {max(cut, 0.01):.0%} of the answers."))
     for options, other, said in changed:
@@ -117,11 +117,13 @@ def _other_changes(question: Question, best: Priced) -> Iterator[RlChange]:
             yield _change(options, after.step_s, best, said)
 
 
-def _with_half_the_limit(job: RlJob) -> tuple[dict[str, Any], RlJob, float]:
+def _with_half_the_limit(question: Question) -> tuple[dict[str, Any], RlJob, float]:
     """With the share of the answers that it cuts off."""
+    job = question.job
     limit = max(job.episodes.max_output_tokens // 2, 1)
     shorter, lengths = job.episodes.cut_to(limit), np.array(job.episodes.output_quantiles)
-    options = {"max_output_tokens": limit, "output_tokens": round(shorter.output_tokens)}
+    mean = {} if question.has_table else {"output_tokens": round(shorter.output_tokens)}
+    options = {"max_output_tokens": limit, **mean}
     return options, replace(job, episodes=shorter), float(np.mean(lengths > limit))
 
 
@@ -195,6 +197,6 @@ def _remedies(question: Question) -> Iterator[dict[str, Any]]:
     for trainer in set(job.stack.trainers) - {job.trainer} if not pins.trainer else ():
         if fits(replace(job, trainer=trainer)):  # type: ignore[arg-type]
             yield {"trainer": trainer}
-    options, shorter, cut = _with_half_the_limit(job)
+    options, shorter, cut = _with_half_the_limit(question)
     if cut < _MOST_CUT and fits(shorter):
         yield options

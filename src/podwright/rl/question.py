@@ -49,6 +49,7 @@ class Question:
     steps: int | None
     costing: Costing
     profile: Profile
+    has_table: bool = False  # of lengths, which then gives their mean
 
 
 def question_from(
@@ -62,6 +63,7 @@ def question_from(
         steps=size_of(options, "steps", MAX_STEPS, binary=False),
         costing=costing_for([cluster.chip], split_cost_options(options)[0])[0],
         profile=profile,
+        has_table="lengths" in options,
     )
 
 

@@ -134,6 +134,8 @@ def test_what_is_not_priced_withholds_the_verdict(tmp_path, setting):
         ("a.yaml", NEMO.replace("grpo_math_1B", "gone"), {}, "which is not here"),
         ("a_grpo.yaml", NEMO.replace("../../grpo_math_1B", "a_grpo"), {}, "or on itself"),
         ("a.yaml", AXOLOTL.replace("colocate", "server"), {}, "rollout_chips"),
+        ("a.yaml", NEMO.replace("  ", "\t"), {"output_tokens": 99}, "line 4"),
+        ("a.yaml", "base_model: gpt2", {"output_tokens": 99}, "starts neither"),
         ("a.yaml", "base_model: gpt2", {"group": 4}, "is for reinforcement learning"),
     ],
 )

@@ -30,6 +30,11 @@ def rl_recipe(path: Path) -> Recipe | None:
     try:
         if not _SIGNS.search(f"{path.name} {read_text(path, MIB)}"):
             return None
+    except InputError:
+        return None
+    if _is_table(path):
+        table_at(path)  # broken syntax is the cause, whatever the file was meant to start
+    try:
         found = list(filter(None, map(_as_rl, _recipes(path))))
     except InputError:
         return None
