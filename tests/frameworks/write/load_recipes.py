@@ -9,9 +9,11 @@ import torch
 import yaml
 from axolotl.utils.config import prepare_plugins, validate_config
 from axolotl.utils.dict import DictDefault
+from axolotl.utils.schemas import config as schema
 from transformers import TrainingArguments
 
-# Their checks after parsing need a GPU and DeepSpeed.
+# Their checks after parsing need a GPU, DeepSpeed and torchao.
+schema.is_fp8_available = lambda: True
 TrainingArguments.__post_init__ = lambda self: None
 TrainingArguments.device = torch.device("cpu")
 H100 = {"bf16": True, "tf32": True, "fp8": True, "n_gpu": 8, "compute_capability": "sm_90"}

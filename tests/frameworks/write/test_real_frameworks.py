@@ -164,3 +164,38 @@ def test_trl_and_axolotl_parse_their_exports(tmp_path):
         [2048, 2, each.micro_batches, each.layout.recompute == "full", each.lora_rank]
         for each in answers
     ]
+
+
+TRAINED = [
+    {"method": "sft", "recompute": "none"},
+    {"method": "sft", "recompute": "full", "optimizer": "adamw-bf16"},
+    {"method": "sft", "recompute": "none", "lora": 16},
+    {"method": "dpo", "recompute": "none", "optimizer": "adamw-bf16"},
+    {"method": "dpo", "recompute": "full", "lora": 16, "base_precision": "bf16"},
+    {"method": "reward", "recompute": "none"},
+]
+
+
+def test_trls_own_trainers_run_their_exports_in_the_planned_memory(tmp_path):
+    import transformers
+
+    from tests.engine.chatting import plain, write_tokenizer
+
+    model = write_tokenizer(tmp_path / "model", plain("headers, trimmed"))
+    sizes = {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 6}
+    # TRL's tile of logits is this wide even for fewer words.
+    config = transformers.AutoConfig.for_model(**TINY | sizes | {"vocab_size": 32_768})
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(model)
+    asked = {"stack": "trl", "seq_len": 256, "batch": 4, "micro_batch": 2}
+    answers = [podwright.estimate(model, "1xh100", **asked, **options) for options in TRAINED]
+    own = {"MODEL": str(model), "STEPS": "2"}
+    calls = [call_of(export(each).text, tmp_path, **own).after("-m") for each in answers]
+    (tmp_path / "peaks.json").write_text(json.dumps(calls))
+    python, root = python_with(tmp_path, "trl==1.21.0"), Path(__file__).parents[3]
+    script = root / "tests/training/cost/trl_trainers.py"
+    run([python, script, "peaks.json"], tmp_path, PYTHONPATH=str(root))
+    planned = [
+        (each.peak_memory_gib - each.memory_gib["runtime"] - each.memory_gib["allocator"]) * 2**30
+        for each in answers
+    ]
+    assert planned == pytest.approx(json.loads((tmp_path / "peaks.json").read_text()), rel=0.03)

@@ -85,10 +85,14 @@ def beside_frozen(
     once = forward_pass(other, layouts, device, fabric, constants)
     first, layers = np.unique(work.layer_row, return_index=True)[1], work.layers
     more_bytes, scratch_bytes = np.zeros_like(layers.logit_bytes), layers.scratch_bytes.copy()
-    each_bytes = _TEACHER_LOGIT_BYTES if job.teacher else _REFERENCE_LOGIT_BYTES
-    more_bytes[-1] = each_bytes * _logits_at_once(job, layouts.take(first))
-    # Its blocks run while the trained model's logits wait.
-    in_block = layers.forward_logit_bytes[-1] + once.scratch_bytes[first]
+    if job.stack.chunks_loss and job.stack.reruns_logits and not job.teacher:
+        # No logits wait, so its blocks have the room of the trained model's tile.
+        in_block = once.scratch_bytes[first] - layers.logit_bytes[-1]
+    else:
+        each_bytes = _TEACHER_LOGIT_BYTES if job.teacher else _REFERENCE_LOGIT_BYTES
+        more_bytes[-1] = each_bytes * _logits_at_once(job, layouts.take(first))
+        # Its blocks run while the trained model's logits wait.
+        in_block = layers.forward_logit_bytes[-1] + once.scratch_bytes[first]
     scratch_bytes[-1] = np.maximum(scratch_bytes[-1], in_block)
     layers = replace(
         layers,

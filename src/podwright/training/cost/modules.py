@@ -24,6 +24,7 @@ from podwright.training.cost.activations import logit_bytes, mask_bytes, stores_
 from podwright.training.job import Job
 
 _FP32 = 4
+_TILE_WORDS = 32_768  # of the head, which TRL casts at a time (kernels/chunked_logprob.py)
 # By the start of a family's name. Its RMS norm applies the weight before it casts back.
 _SCALES_IN_FP32 = ("gemma", "olmo2", "olmo3", "gpt_oss", "qwen3_next", "qwen3_5", "nemotron_h")
 # A tanh bounds its logits, and keeps its result.
@@ -199,7 +200,10 @@ def _fused_head(op: Contraction, job: Job, formats: Formats, input_bytes: Column
     if not job.stack.reruns_logits:
         return Step(saved=inputs * input_bytes + table * formats.weight_bytes)
     narrow_bytes = formats.weight_bytes * np.less(formats.weight_bytes, _FP32)
-    return Step(inputs * input_bytes, inputs * _FP32, matrix=table * (_FP32 + narrow_bytes))
+    tile = op.inner * np.minimum(op.columns, _TILE_WORDS) * job.activation_bytes
+    cast_bytes = tile * np.greater(formats.weight_bytes, job.activation_bytes)
+    matrix = table * (_FP32 + narrow_bytes) + cast_bytes
+    return Step(inputs * input_bytes, inputs * _FP32, matrix=matrix)
 
 
 def _attention(op: AttentionCore, job: Job) -> Step:
