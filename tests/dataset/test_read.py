@@ -252,3 +252,12 @@ def test_parquet_and_arrow_give_what_json_does(tmp_path):
         stream.write_table(table)
     for name in ("a.parquet", "a.arrow"):
         assert lengths(tmp_path / name).samples == lengths(written(tmp_path, records)).samples
+
+
+def test_named_columns_of_lengths_are_read_as_any_tables_numbers(tmp_path):
+    (path := tmp_path / "a.csv").write_text("asked;said\n1.200;3,0e2\n15.000;20\n")
+    assert lengths(path, columns="asked+said").samples == ((1500, 1), (15_020, 1))
+    for cell, message in {"": "has no 'asked'", "#REF!": "row 3, column asked"}.items():
+        path.write_text(f"asked,said\n12,3\n{cell},20\n")
+        with pytest.raises(podwright.InputError, match=message):
+            lengths(path, columns="asked+said")

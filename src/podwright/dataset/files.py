@@ -35,6 +35,7 @@ _AS_RECORDS = 'Write one object a line, like {"messages": [...]} or {"text": "..
 _DESCRIPTIONS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 _HELD_OUT = re.compile(r"(?<![a-z])(test|val|valid|validation|eval|dev)(?![a-z])")
 _NUMBER = re.compile(r"\d{1,18}(\.\d{1,20})?([eE]\+?\d{1,2})?")
+_FIGURES = re.compile(r"\d[\d.,'\s]*([eE]\+?\d+)?")
 _SPACE = re.compile(r"\s*")
 
 
@@ -157,7 +158,7 @@ def _rows(file: Path, columns: Collection[str]) -> Iterator[Record]:
 
 
 def _long_rows(file: Path, columns: Collection[str]) -> Iterator[Record]:
-    numeric, text = (*LENGTH_KEYS, COUNT), read_text(file, MAX_WHOLE_BYTES)
+    numeric, text = [*LENGTH_KEYS, COUNT], read_text(file, MAX_WHOLE_BYTES)
 
     def scanned(*more: str) -> Scan:
         known = (*TEXT_KEYS, *numeric, *columns, *more)
@@ -174,7 +175,12 @@ def _long_rows(file: Path, columns: Collection[str]) -> Iterator[Record]:
         )
     if table.other_columns and not columns and set(table.columns) & set(TEXT_KEYS):
         table = scanned(*dict.fromkeys(table.other_columns))  # they may hold text too
-    blank = {name: "" for name in table.columns if name not in LENGTH_KEYS}
+    elif columns:  # they are lengths if most of their first cells are numbers
+        start = [row.cells.get(name) for row in islice(table.rows, 100) for name in columns]
+        figures = [bool(_FIGURES.fullmatch(cell)) for cell in start if cell]
+        numeric += columns if sum(figures) > 0.6 * len(figures) else ()
+        table = scanned()
+    blank = {name: "" for name in table.columns if name == COUNT or name not in numeric}
     for row in table.rows:
         try:
             row.refuse_surplus()

@@ -45,8 +45,10 @@ def in_usual_keys(record: dict[str, Any], columns: Sequence[str], where: str) ->
     if set(columns) >= set(_SIDES):
         return {name: record[name] for name in columns}
     values = [record[name] for name in columns]
-    if None not in (sizes := list(map(_size, values))):
-        return {"tokens": sum(filter(None, sizes)), COUNT: record.get(COUNT, 1)}
+    if not any(map(_holds_text, values)):
+        sizes = (len(each) if isinstance(each, list) else each for each in values)
+        tokens = sum(whole_number(*each, where) for each in zip(sizes, columns, strict=True))
+        return {"tokens": tokens, COUNT: record.get(COUNT, 1)}
     if any(isinstance(value, list) for value in values):
         roles = ["user"] * (len(values) - 1) + ["assistant"]
         turns = (_turns(value, role, where) for value, role in zip(values, roles, strict=True))
@@ -55,12 +57,12 @@ def in_usual_keys(record: dict[str, Any], columns: Sequence[str], where: str) ->
     return {"instruction": first, "output": "\n".join(rest)} if rest else {"text": first}
 
 
-def _size(value: object) -> float | None:
-    if isinstance(value, list):
-        return len(value) if all(type(each) is int for each in value) else None
-    if isinstance(value, str):  # a table's cell
-        return int(value) if value.isascii() and value.isdigit() and len(value) < 10 else None
-    return value if isinstance(value, int | float) else None
+def _holds_text(value: object) -> bool:
+    return (
+        any(map(_holds_text, value[:1]))
+        if isinstance(value, list)
+        else isinstance(value, str | dict)
+    )
 
 
 def check_all_is_read(records: Iterable[tuple[dict[str, Any], str]], source: str) -> None:
