@@ -4,8 +4,11 @@ from collections import deque
 from itertools import accumulate
 
 
-def step_s(ranks, forward_s, backward_s, weight_s):
-    """When the last rank ends. The times are lists by stage; `weight_s` is part of `backward_s`."""
+def step_s(ranks, forward_s, backward_s, weight_s, scales=None):
+    """When the last rank ends. The times are lists by stage; `weight_s` is part of `backward_s`.
+
+    `scales` are factors on them, one for each micro-batch.
+    """
     last = len(forward_s) - 1
     input_s = [whole - weight for whole, weight in zip(backward_s, weight_s, strict=True)]
     takes_s = {"F": forward_s, "B": backward_s, "I": input_s, "W": weight_s}
@@ -25,7 +28,10 @@ def step_s(ranks, forward_s, backward_s, weight_s):
             while queue and all(source(*task) in done for task in queue[0]):
                 bundle = queue.popleft()
                 start = max(clocks[rank], *(done[source(*task)] for task in bundle))
-                clocks[rank] = start + sum(takes_s[kind][stage] for kind, stage, _ in bundle)
+                clocks[rank] = start + sum(
+                    takes_s[kind][stage] * (1 if scales is None else scales[item])
+                    for kind, stage, item in bundle
+                )
                 for kind, stage, item in bundle:
                     done["I" if kind == "B" else kind, stage, item] = clocks[rank]
         assert len(done) > known, "the schedule deadlocks"

@@ -9,9 +9,13 @@ import numpy as np
 import pytest
 
 import podwright
+from podwright.training.cost.uneven import even_batches
 from podwright.training.data.lengths import Lengths, histogram_of, lengths_in_brief, parse_lengths
 from podwright.training.data.rows import rows_of
 from podwright.training.search.ranking import complete
+from podwright.training.timeline.orders import orders
+from tests.training import simulation
+from tests.training.helpers import job_of, one_row
 
 MODEL, RANKS = "llama-3.2-1b", 4
 FIXED = {"on": f"{RANKS}xa100-80gb", "recompute": "none", "stack": "axolotl", "seq_len": 2048}
@@ -91,6 +95,25 @@ def test_a_packed_step_is_the_mean_over_shuffled_packs():
     assert answer.step_time_s == pytest.approx(steps_s.mean(), rel=0.02)
     assert answer.step_time_s < 0.85 * most_s
     assert answer.steps == -(-len(packs) // 8)
+
+
+@pytest.mark.parametrize(("schedule", "vpp"), [("1f1b", 1), ("interleaved", 2), ("gpipe", 1)])
+def test_a_pipeline_waits_for_its_long_micro_batches(schedule, vpp):
+    sizes, pp, count = np.minimum(drawn(2000), 2048), 4, 16
+    job = job_of(
+        MODEL, "4xh100", seq_len=2048, batch=count, stack="transformers", lengths=lengths_of(sizes)
+    )
+    batches = even_batches(job, one_row(pp=pp, vpp=vpp, zero=0, schedule=schedule))
+    paced = sum(batch.slowest[0] * batch.job.seq_len for batch in batches) / sizes.mean()
+
+    ranks, ones = orders(schedule, pp, vpp, count), np.ones(pp * vpp)
+    rng = np.random.default_rng(0)
+    draws = [rng.choice(sizes, count) / sizes.mean() for _ in range(40)]
+    even_s, *played_s = (
+        simulation.step_s(ranks, ones, 2 * ones, ones, each) for each in (None, *draws)
+    )
+    assert np.mean(played_s) / even_s > 1.2
+    assert paced == pytest.approx(np.mean(played_s) / even_s, rel=0.1)
 
 
 def test_memory_is_that_of_the_longest_batch():

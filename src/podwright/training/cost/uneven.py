@@ -35,24 +35,40 @@ def even_batches(job: Job, layouts: Layouts) -> list[EvenBatch]:
         return [EvenBatch(job, ones, ones, ones)]
     sizes = job.rows.sizes
     # Ranks meet after each micro-batch if they share its gradients or its experts.
-    meet = (layouts.zero >= 2) | (layouts.ep > 1)
-    turns = np.where(meet, 1, job.batch // (layouts.dp * layouts.micro_batch))
+    meet = ((layouts.zero >= 2) & (layouts.pp == 1)) | (layouts.ep > 1)
+    micro_batches = job.batch // (layouts.dp * layouts.micro_batch)
+    turns = np.where(meet, 1, micro_batches)
     if job.packing:
         knots = _knots(sizes[0][0], sizes[-1][0], _PACKED_BATCHES)
         jobs = [replace(job, data=None, document_len=knot) for knot in knots]
-        unpadded = padded = _weights(sizes, knots, np.ones_like(layouts.dp))
-        worst, draws = _weights(sizes, knots, layouts.dp), turns * layouts.micro_batch
+        longest_of, mean_of = np.ones_like(layouts.dp), layouts.micro_batch
+        unpadded = padded = _weights(sizes, knots, longest_of)
     else:
         multiple = job.stack.padding_multiple or job.seq_len
         sizes = tuple((min(int(round_up(n, multiple)), job.seq_len), count) for n, count in sizes)
         knots = _knots(job.rows.sequences[0][0], sizes[-1][0], _MOST_BATCHES)
         jobs = [replace(job, data=None, seq_len=knot) for knot in knots]
         unpadded = _weights(job.rows.sequences, knots, np.ones_like(layouts.dp))
-        padded = _weights(sizes, knots, layouts.micro_batch)
-        worst, draws = _weights(sizes, knots, layouts.micro_batch * layouts.dp), turns
+        longest_of, mean_of = layouts.micro_batch, np.ones_like(layouts.dp)
+        padded = _weights(sizes, knots, longest_of)
+    own, worst = padded, _weights(sizes, knots, longest_of * layouts.dp)
+    if (in_flight := np.minimum(layouts.pp, micro_batches)).max() > 1:
+        held_up = _held_up(layouts) / np.sqrt(mean_of)
+        own = own + held_up * (_weights(sizes, knots, longest_of * in_flight) - own)
+        worst += held_up * (_weights(sizes, knots, longest_of * layouts.dp * in_flight) - worst)
     # A rank's mean over several draws strays from the others' by the root of their number less.
-    slowest = padded + (worst - padded) / np.sqrt(draws)
+    slowest = own + (worst - own) / np.sqrt(turns * mean_of)
     return list(map(EvenBatch, jobs, unpadded, padded, slowest))
+
+
+def _held_up(layouts: Layouts) -> Floats:
+    """How far a pipeline's pace lies from the mean micro-batch toward the longest one in flight.
+
+    Both shares are read from an event simulation. Under the second, a rank has other passes to run
+    while it waits.
+    """
+    in_step = layouts.runs("1f1b") | layouts.runs("dualpipe")
+    return np.where(in_step | (layouts.runs("gpipe") & (layouts.vpp > 1)), 0.75, 0.45)
 
 
 def padded_len(job: Job, micro_batch: int) -> float:
