@@ -31,6 +31,17 @@ def test_a_measured_kind_of_run_has_no_warning_and_experts_have_a_wider_range():
     assert width(experts) > 1.4 * width(dense)
 
 
+def test_the_range_of_other_nodes_admits_a_slow_network_until_theirs_is_given():
+    small = {"model": "llama-3.2-1b", "on": "32xh100", "micro_batch": 2, "chips_per_node": 4}
+    guessed, fast, slow = (ask(**small, network=gbps) for gbps in (None, 400, 25))
+    assert guessed.step_time_s == fast.step_time_s < slow.step_time_s / 2
+    assert guessed.step_time_s_range[0] == fast.step_time_s_range[0]
+    assert fast.step_time_s_range[1] < slow.step_time_s < guessed.step_time_s_range[1]
+    assert [
+        "--network" in warning for warning in guessed.warnings if warning not in fast.warnings
+    ] == [True]
+
+
 @pytest.mark.parametrize(
     ("question", "named"),
     [

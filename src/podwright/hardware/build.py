@@ -82,6 +82,13 @@ def with_node(chip: Accelerator, chips_per_node: int) -> Accelerator:
     )
 
 
+def has_other_nodes(chip: Accelerator) -> bool:
+    """Than the catalog describes for it. A torus has one network, whatever its hosts."""
+    if chip.torus_axes or chip_key(chip.key) is None:
+        return False
+    return _node_chips(chip) != _node_chips(chip_entry(chip.key).chip)
+
+
 def resized(cluster: Cluster, chips: int) -> Cluster:
     """The same kind of cluster with another count, its slice shape left open."""
     chip = cluster.chip
@@ -93,7 +100,12 @@ def resized(cluster: Cluster, chips: int) -> Cluster:
     built = build_cluster(chip, chips)
     # A slice can outgrow the island, which holds at least one fast domain.
     island_chips = cluster.island_chips and max(cluster.island_chips, built.fast_domain)
-    return replace(built, oversubscription=cluster.oversubscription, island_chips=island_chips)
+    return replace(
+        built,
+        oversubscription=cluster.oversubscription,
+        island_chips=island_chips,
+        guesses_network=cluster.guesses_network,
+    )
 
 
 def buildable_counts(cluster: Cluster) -> Iterator[int]:

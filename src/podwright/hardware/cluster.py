@@ -20,6 +20,8 @@ class Cluster(Record):
     oversubscription: Positive = 1.0  # of the switches that join islands
     island_chips: Count | None = None  # chips with full bandwidth among them; None: a fast domain
     slice: Slice | None = None  # None on a torus fabric leaves the shape to the search
+    # Its nodes are not the catalog's, so the catalog's network is only a guess at theirs.
+    guesses_network: bool = False
     notes: tuple[str, ...] = ()  # what was assumed, for reports
 
     def __post_init__(self) -> None:

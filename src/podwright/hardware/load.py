@@ -13,6 +13,7 @@ from podwright.hardware.accelerator import MAX_CHIPS, Accelerator
 from podwright.hardware.build import (
     build_cluster,
     full_domain,
+    has_other_nodes,
     with_node,
 )
 from podwright.hardware.catalog import chip_key, find_chip
@@ -59,7 +60,10 @@ def load_cluster(
         request = replace(request, network_option="--network")
     cluster = build_cluster(chip, _chips(request), slice=request.slice, slices=request.slices)
     cluster = replace(
-        cluster, oversubscription=request.oversubscription, island_chips=request.island_chips
+        cluster,
+        oversubscription=request.oversubscription,
+        island_chips=request.island_chips,
+        guesses_network=has_other_nodes(chip) and not request.network_option,
     )
     return replace(cluster, notes=(*request.notes, *cluster.notes, *_idle(request, cluster)))
 

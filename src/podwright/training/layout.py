@@ -87,6 +87,12 @@ class Layouts:
     schedule: Ints
     placement: Ints  # on a torus, an index into the fabric's placements
 
+    @classmethod
+    def of(cls, layout: Layout) -> "Layouts":
+        """As one row, in the first placement."""
+        values = asdict(layout) | {"placement": 0}
+        return cls(**{flag: np.array([encode(flag, value)]) for flag, value in values.items()})
+
     def __len__(self) -> int:
         return len(self.dp)
 

@@ -1,7 +1,7 @@
 """How far to trust an estimate: its ranges, and the evidence behind them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from podwright.evidence.gaps import Gap, unmeasured_kind, widening_for
 from podwright.evidence.ranges import widths_in
 from podwright.profile.machine import LOCAL, Machine
 from podwright.profile.profile import Profile
-from podwright.training.cost.pricing import constant_keys
+from podwright.training.cost.pricing import Prices, constant_keys, pricer_for
 from podwright.training.cost.step_time import Shares
 from podwright.training.job import Job
 from podwright.training.layout import SCHEDULES, Layout, Layouts
@@ -35,6 +35,7 @@ from podwright.training.measured.nearby import (
 from podwright.training.measured.runs import run_group
 
 Fit = Literal["safe", "tight", "over"]
+_SLOW_NODE_GBPS = 100.0  # one ordinary card. A judgement, as no published run has such nodes.
 UNMEASURED_MEMORY = "Only PyTorch runs on GPUs report their memory, so that range is wider."
 
 
@@ -70,6 +71,16 @@ def trust_in(
     time, warnings = _beyond(outside, time, profile)
     if not (warnings or is_measured(job, own_chips)):
         warnings.append(f"No run was measured on {job.cluster.chip.key}.")
+    if job.cluster.guesses_network and not (site and site.covers(*constant_keys(job))):
+        slow = _on_slow_network(job, layout, profile)
+        if slow and (slower := float(slow.step_s[0]) / parts.step_s) > time[1]:
+            high = range_at(ranges, "step_time", (*doubts, *slow.shares[:, 0]))[1]
+            time = time[0], slower * max(high, time[1])
+            warnings.append(
+                f"These nodes are not the catalog's, so {job.cluster.scale_out_gbps:g} Gbit/s a "
+                f"chip is a guess. With {_SLOW_NODE_GBPS:g} Gbit/s a node, a step takes "
+                f"{slower:.1f} times as long, and the range includes that. Give --network."
+            )
     rest_s = parts.step_s * (1 - parts.shares[Shares._fields.index("overhead")])
     if unmeasured_kind(job.model) and rest_s < parts.step_s * time[0]:
         time = rest_s / parts.step_s, time[1]
@@ -98,6 +109,16 @@ def trust_in(
     if job.frozen_passes and not job.lora and job.stack.deepspeed_zero and layout.zero in (1, 2):
         high = memory[1] ** most
     return Trust(time, (low, high), tuple(warnings))
+
+
+def _on_slow_network(job: Job, layout: Layout, profile: Profile) -> Prices | None:
+    """None where that network would be no slower, or none is needed."""
+    cluster = job.cluster
+    gbps = _SLOW_NODE_GBPS / cluster.chips_per_node
+    if (cluster.scale_out_gbps or 0) <= gbps:
+        return None
+    slow = replace(job, cluster=replace(cluster, scale_out_gbps=gbps))
+    return pricer_for(slow, profile, ()).prices(Layouts.of(layout))
 
 
 def slow_ends(job: Job, layouts: Layouts, shares: Floats, profile: Profile) -> Floats:

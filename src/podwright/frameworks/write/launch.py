@@ -3,14 +3,12 @@
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from podwright.model.spec import ModelSpec
 from podwright.training.job import Job
-from podwright.training.layout import Layout, Layouts, encode
+from podwright.training.layout import Layout, Layouts
 
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(?<!-FP8)", re.ASCII)
 
@@ -36,8 +34,7 @@ class PlannedRun:
 
     @property
     def row(self) -> Layouts:
-        names = (each.name for each in fields(Layouts))
-        return Layouts(**{n: np.array([encode(n, getattr(self.layout, n, 0))]) for n in names})
+        return Layouts.of(self.layout)
 
     @property
     def micro_batches(self) -> int:
