@@ -162,5 +162,7 @@ def test_other_tools_spellings_mean_the_same():
 
 
 def test_small_adapters_are_not_sent_to_deepspeed_for_nothing():
-    best = podwright.plan("llama-3-8b", "8xh100", seq_len=2048, batch=64, lora=16).best
-    assert best.layout.zero == 0
+    asked = {"seq_len": 2048, "batch": 64, "lora": 16}
+    # Axolotl's kernels cast no inputs, so DeepSpeed's 16-bit adapters have nothing to save.
+    assert podwright.plan("llama-3-8b", "8xh100", stack="axolotl", **asked).best.layout.zero == 0
+    assert podwright.plan("llama-3-8b", "1xh100", **asked).best.layout.zero == 0

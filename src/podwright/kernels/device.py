@@ -104,6 +104,9 @@ def device_for(chip: Accelerator, constants: Constants) -> Device:
         own = replace(own, matmul_efficiency=own.capped_efficiency, flash2_efficiency=portable)
     if "native_efficiency" not in covered:
         own = replace(own, native_efficiency=own.flash2_efficiency)
+    elif "flash2_efficiency" not in covered:
+        # It needed a kernel of its own, so a portable one is taken to lose as much as on Hopper.
+        own = replace(own, flash2_efficiency=constants["flash2_efficiency"].value_for("hopper"))
     return Device(chip, own, at_power_limit=at_power_limit)
 
 

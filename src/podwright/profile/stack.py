@@ -91,7 +91,9 @@ class Stack(Record):
     compile: bool  # a compiler fuses the blocks' element-wise work
     whole_graph: bool  # the step is one program, so the host launches no kernels
     overlaps: tuple[Overlap, ...]
-    grouped_experts: bool  # one kernel runs all of a rank's experts
+    grouped_experts: bool  # one call runs all of a rank's experts
+    # The architectures on which that call is one kernel. On others it launches one for each expert.
+    one_expert_kernel_on: tuple[str, ...]
     deduplicates_dispatch: bool  # a token crosses the network once for each node it visits
     regathers_inputs: bool  # sequence parallelism gathers a matmul's input again, not keeps it
     recompute_stops_early: bool  # it skips the last matmul, whose output no gradient needs
@@ -116,6 +118,8 @@ class Stack(Record):
     loss_chunks: Annotated[int, Ge(0)]  # of a micro-batch; 0 sizes them by the model's width
     most_chunk_logits: Annotated[float, Ge(0)]  # in one chunk; 0 sets no limit
     chunk_logit_bytes: Annotated[float, Ge(0)]  # of each logit of that chunk; 0: `logit_bytes`
+    # Moved for each logit by a chunked loss that does more than a cross-entropy, in eager kernels.
+    loss_traffic_bytes: Annotated[float, Ge(0)]
     reruns_logits: bool  # a chunked loss computes them again in the backward pass
     # What a chunked loss keeps of every logit. With 0, the head makes its gradients chunk by chunk.
     chunked_logit_bytes: Annotated[float, Ge(0)]
@@ -167,7 +171,8 @@ class Stack(Record):
         return replace(self, chunks_loss=chunks)
 
     def fuses(self, work: Fusion) -> bool:
-        routes = self.plain_experts and work in ("route", "permute")  # their shapes keep changing
+        # Their shapes keep changing, which breaks the graph of PyTorch's compiler.
+        routes = work in ("route", "permute") and not self.whole_graph
         return work in self.fused or (self.compile and work not in _BEYOND_BLOCKS and not routes)
 
     def compiled(self, on: bool) -> "Stack":

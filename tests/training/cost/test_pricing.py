@@ -36,7 +36,8 @@ JOBS = pytest.mark.parametrize(
 def sample(job, count):
     """Any valid layouts, whether the job's stack can launch them or not."""
     options, random = placements(job.cluster), np.random.default_rng(0)
-    unlimited = replace(job, stack=replace(job.stack, launch=find_stack("generic").launch))
+    stack = replace(job.stack, launch=find_stack("generic").launch)
+    unlimited = replace(job, stack=stack, precision=job.wide_precision)
     rows = enumerate_layouts(unlimited, {"recompute": "none"}, options, must_launch=True)
     rows = rows.take(random.choice(len(rows), count))
     rows = replace(rows, recompute=random.choice(len(RECOMPUTES), count))

@@ -6,6 +6,9 @@ from importlib.resources import files
 import pytest
 
 import podwright
+from podwright.training.cost.recompute import rerun_shares
+from podwright.training.cost.sharding import operations
+from tests.training.helpers import job_of, one_row
 
 EVIDENCE = files("podwright.evidence") / "data" / "training"
 RUNS = csv.DictReader((EVIDENCE / "runs.csv").read_text(encoding="utf-8").splitlines())
@@ -100,3 +103,52 @@ def test_a_loop_over_experts_costs_the_host_what_a_grouped_call_does_not():
         return podwright.estimate("qwen3-30b-a3b", "1xh200", **job).time_s["launches"]
 
     assert launches_s("transformers:2025") > 5 * launches_s("transformers:2026")
+
+
+def test_a_base_that_is_prepared_in_fp32_pays_for_its_casts():
+    """fms-acceleration timed 5.64 s with PEFT's k-bit preparation, and 4.74 s on a GPTQ base."""
+    asked = {"seq_len": 4096, "batch": 4, "micro_batch": 4, "recompute": "full", "zero": 0}
+    asked |= {"stack": "transformers:2025", "lora": 16, "lora_targets": "q+k+v+o"}
+    prepared, plain = (
+        podwright.estimate("mistral-7b", "1xa100-80gb", base_precision=base, **asked).step_time_s
+        for base in ("nf4", "int4")
+    )
+    assert prepared / plain == pytest.approx(5.64 / 4.74, rel=0.07)
+
+
+def test_the_wait_for_each_expert_does_not_hide_behind_long_kernels():
+    def waits_s(stack, ep):
+        asked = PLAIN | {"seq_len": 65536, "batch": 8, "stack": stack, "ep": ep}
+        return podwright.estimate("qwen3-30b-a3b", "8xh100", **asked).time_s["launches"]
+
+    # 48 layers, 112 more experts, two matrices and three matmuls, each of at least 5 microseconds.
+    least_s = 48 * 112 * 2 * 3 * 5e-6
+    assert waits_s("megatron", 1) - waits_s("megatron", 8) > least_s
+    assert abs(waits_s("torchtitan", 1) - waits_s("torchtitan", 8)) < least_s / 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("targets", [None, "q+v", "q+down"])
+def test_recomputation_skips_the_last_matmul_where_transformers_does(targets):
+    import peft
+    import torch
+    import transformers
+
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(vocab_size=16, num_hidden_layers=1, **sizes)
+    )
+    model.activation_checkpointing_enable()
+    finished = []
+    model.model.layers[0].mlp.down_proj.register_forward_hook(lambda *_: finished.append(1))
+    lora = {"lora": 4, "lora_targets": targets} if targets else {}
+    if targets:
+        modules = [f"{name}_proj" for name in targets.split("+")]
+        model = peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules=modules))
+    tokens = torch.zeros(1, 8, dtype=torch.long)
+    model.train()(tokens, labels=tokens).loss.backward()
+
+    job = job_of("llama-3-8b", "1xh100", seq_len=8, batch=1, stack="transformers", **lora)
+    block = operations(job, one_row())[1]
+    shares = zip(block, rerun_shares(block, "full", job), strict=True)
+    assert [share for op, share in shares if op.name == "mlp down"] == [len(finished) - 1]

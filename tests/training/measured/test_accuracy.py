@@ -18,18 +18,18 @@ from podwright.training.measured.validation import left_out_scores
 # In percent: fitted on all, and series left out. Move these only toward better.
 GATES = {
     "training": {
-        "step_time_error_dense_gpu": (7.8, 9.2),
-        "step_time_error_moe_gpu": (21.7, 26.3),
-        "step_time_error_tpu": (8.5, 11.7),
+        "step_time_error_dense_gpu": (7.5, 9.2),
+        "step_time_error_moe_gpu": (19.8, 23.0),
+        "step_time_error_tpu": (8.3, 11.7),
         "peak_memory_error": (8.5, 8.6),
         "ran_called_fitting": (97.5, 97.5),
         "oom_called_not_fitting": (94.6, 94.6),
         "regret": (16.9, 16.9),
     },
     "finetuning": {
-        "step_time_error_finetuning": (17.9, 20.9),
+        "step_time_error_finetuning": (17.4, 19.8),
         "peak_memory_error": (10.6, 11.1),
-        "ran_called_fitting": (95.6, 95.2),
+        "ran_called_fitting": (95.6, 96.0),
         "oom_called_not_fitting": (85.7, 85.7),
         "regret": (1.0, 1.0),
     },
@@ -66,8 +66,10 @@ def test_the_forty_percent_rule_scores_as_published(pools):
 @TABLES
 def test_ranges_hold_four_runs_in_five(table):
     unseen = left_out_scores(table)
-    # One of the nine timed fine-tuning sources lies wholly outside.
-    assert (0.73 if table == "finetuning" else 0.75) <= unseen["step_time_inside"] <= 0.85
+    # To a whole percent. One of the nine timed fine-tuning sources lies wholly outside.
+    assert 0.75 <= round(unseen["step_time_inside"], 2) <= 0.85
+    if table == "training":
+        assert 0.75 <= unseen["step_time_inside_moe_gpu"] <= 0.85
     assert 0.75 <= unseen["peak_memory_inside"] <= 0.85
 
 

@@ -29,11 +29,10 @@ from podwright.network.groups import Group
 from podwright.training.cost.accounts import Account, Charge
 from podwright.training.cost.activations import loss_chunks, stores_scores
 from podwright.training.cost.eager import Fusing, eager, fusing, launches_as_eager
+from podwright.training.cost.modules import Casts
 from podwright.training.cost.recompute import is_regathered
 from podwright.training.job import Job, operands_of
 
-# Casting an element to fp32 and back moves six times its 16 bits.
-_CAST_TRAFFIC = 6
 # A Python loop finds, gathers, activates, weighs and adds back each expert's tokens on their own:
 # eight kernels, around two contractions.
 _LOOP_KERNELS = 4
@@ -150,12 +149,8 @@ def _contraction(op: Contraction, job: Job, device: Device) -> Iterator[Charge]:
     yield Charge("weight_gradient_s", 0, weight_s)
     calls = kernels * (len(op.matrices) if stack.plain_loop else 1)  # there, a module each
     yield Charge("launches", calls, (1 if job.freezes(op) else 2) * calls)
-    if op.role == "expert" and stack.plain_loop and not stack.grouped_experts:
-        yield Charge("launches", _LOOP_KERNELS * op.groups, 2 * _LOOP_KERNELS * op.groups)
-    if op.role == "expert" and stack.grouped_experts:
-        # One call from Python, which still launches a matmul, and any casts, for each expert.
-        each = op.groups * (1 + narrow)
-        yield Charge("expert_launches", each, 2 * each)
+    if op.role == "expert":
+        yield from _beside_expert_matmuls(op, job, device)
     if narrow:
         # An operand is read wide and written twice, as the two gradients need it transposed.
         cast_bytes = op.groups * op.rows * (job.activation_bytes + 2 * job.operand_bytes)
@@ -165,6 +160,19 @@ def _contraction(op: Contraction, job: Job, device: Device) -> Iterator[Charge]:
             stream_s(device, cast_bytes * op.columns),
         )
         yield Charge("launches", 2 * kernels, 2 * kernels)
+
+
+def _beside_expert_matmuls(op: Contraction, job: Job, device: Device) -> Iterator[Charge]:
+    stack, grouped = job.stack, job.stack.grouped_experts
+    if not (grouped and job.cluster.chip.architecture in stack.one_expert_kernel_on):
+        yield Charge("expert_launches", op.groups, (1 if job.freezes(op) else 2) * op.groups)
+    if stack.plain_loop and not grouped:
+        yield Charge("launches", _LOOP_KERNELS * op.groups, 2 * _LOOP_KERNELS * op.groups)
+    if grouped and op.bias:
+        # Each token's row of biases is gathered and then added. Going back, they are summed.
+        rows_bytes = op.output * job.activation_bytes
+        backward_s = 0 if job.freezes(op) else stream_s(device, 2 * rows_bytes, 2)
+        yield Charge("counted_s", stream_s(device, 4 * rows_bytes, 2), backward_s)
 
 
 def _chunked_head(op: Contraction, job: Job, device: Device) -> Iterator[Charge]:
@@ -187,6 +195,8 @@ def _chunked_loss(op: Elementwise, job: Job, device: Device) -> Iterator[Charge]
     launches = kernels * loss_chunks(op.output, job)
     yield Charge("elementwise_s", stream_s(device, op.read * logit_bytes, launches), 0)
     yield Charge("launches", launches, 0)
+    if beyond_bytes := max(job.stack.loss_traffic_bytes - logit_bytes, 0):
+        yield Charge("counted_s", stream_s(device, op.read * beyond_bytes), 0)
 
 
 def _attention_kernel(op: AttentionCore, job: Job) -> AttentionKernel:
@@ -256,7 +266,6 @@ def _elementwise(op: Elementwise, job: Job, device: Device) -> Iterator[Charge]:
 def adapter_charges(op: Contraction, job: Job, device: Device) -> Iterator[Charge]:
     stack, fused = job.stack, job.stack.fuses("adapter")
     calls = 1 if stack.grouped_experts else op.groups
-    casts = stack.peft_adapters and not fused
 
     def products_s(*shapes: tuple[Column, Column, Column]) -> Floats:
         """In one call, as NumPy takes about as long for several as for one."""
@@ -281,16 +290,28 @@ def adapter_charges(op: Contraction, job: Job, device: Device) -> Iterator[Charg
         # Eagerly, scaling reads and writes the update, and adding it reads two tensors and writes
         # one. Going back, its gradient is scaled and the input's added. Fused, a sum is one read.
         scale, add = (0, 1) if fused else (2, 3)
-        cast = casts * _CAST_TRAFFIC * op.inner
         row_bytes = op.groups * tokens * job.activation_bytes
-        kernels = 1 if fused else 2 + 2 * casts
+        kernels = 1 if fused else 2
         yield Charge(
             "counted_s",
-            stream_s(device, row_bytes * ((scale + add) * columns + cast), kernels),
-            stream_s(device, row_bytes * (scale * columns + add * op.inner + cast), kernels),
+            stream_s(device, row_bytes * (scale + add) * columns, kernels),
+            stream_s(device, row_bytes * (scale * columns + add * op.inner), kernels),
         )
         launches = 4 if fused and launches_as_eager(stack) else kernels
         yield Charge("launches", calls * (2 + launches), calls * (4 + launches))
+
+
+def autocast_charges(casts: Casts, job: Job, device: Device) -> Iterator[Charge]:
+    """A compiler fuses an activation's casts into the kernels beside them, and not a weight's."""
+    eager = not job.stack.compile
+    activation_bytes, kernels = eager * casts.activation_bytes, eager * casts.kernels
+    if np.any(activation_bytes + casts.weight_bytes):
+        yield Charge(
+            "counted_s",
+            stream_s(device, activation_bytes + casts.weight_bytes, np.maximum(kernels, 1)),
+            stream_s(device, activation_bytes + casts.gradient_bytes, np.maximum(kernels, 1)),
+        )
+        yield Charge("launches", kernels, kernels)
 
 
 def expansion_charges(op: Contraction, job: Job, device: Device) -> Iterator[Charge]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
@@ -19,9 +20,9 @@ from podwright.training.cost.activations import (
     score_scratch_bytes,
     tensors,
 )
-from podwright.training.cost.charges import compute_charges, network_charges
+from podwright.training.cost.charges import autocast_charges, compute_charges, network_charges
 from podwright.training.cost.held_weights import module_count, wide_frozen_bytes
-from podwright.training.cost.modules import Formats, has_modules, logit_peaks, module_bytes
+from podwright.training.cost.modules import Formats, Step, has_modules, logit_peaks, module_bytes
 from podwright.training.cost.optimizers import MASTER_BYTES, keeps_master, on_deepspeed
 from podwright.training.cost.recompute import rerun_shares
 from podwright.training.cost.sharding import expert_tp, operations, stream_bytes
@@ -94,12 +95,13 @@ def derive_layers(
     def by_site(column: Column) -> Column:
         return column[shape_of_site] if isinstance(column, np.ndarray) and column.ndim else column
 
-    def charges(op: Operation) -> Iterator[Charge]:
+    def charges(op: Operation, step: Step | None) -> Iterator[Charge]:
         if isinstance(op, Collective):
             return network_charges(op, job, groups, shape_of_site)
+        casts = autocast_charges(step.casts, job, device) if step else ()
         return (
             Charge(account, by_site(forward), by_site(backward))
-            for account, forward, backward in compute_charges(op, job, device)
+            for account, forward, backward in (*compute_charges(op, job, device), *casts)
         )
 
     accounts, layers = len(_ACCOUNT), len(job.layers)
@@ -113,11 +115,15 @@ def derive_layers(
         recomputes = 0 < layer < layers - 1
         nothing: Sequence[Column] = [0] * len(ops)
         reruns = [
-            rerun_shares(ops, RECOMPUTES[policy], job.stack) if recomputes else nothing
+            rerun_shares(ops, RECOMPUTES[policy], job) if recomputes else nothing
             for policy in policies
         ]
-        for position, op in enumerate(ops):
-            for charge in charges(op):
+        steps: list[Step] = []
+        wide_stream = stream * formats.weight_bytes / job.activation_bytes
+        if has_modules(ops, job):
+            steps, peak, churn[layer] = module_bytes(ops, job, formats, wide_stream)
+        for position, (op, step) in enumerate(zip_longest(ops, steps)):
+            for charge in charges(op, step):
                 account = _ACCOUNT[charge.account]
                 forward[account, layer] += charge.forward
                 backward[account, layer] += charge.backward
@@ -126,9 +132,7 @@ def derive_layers(
                     if isinstance(share, np.ndarray) or share:
                         rerun[account, layer, policy] += by_site(share) * charge.forward
         modules[layer] = module_count(ops, job) if job.stack.gathers_modules else 0
-        if has_modules(ops, job):
-            wide_stream = stream * formats.weight_bytes / job.activation_bytes
-            steps, peak, churn[layer] = module_bytes(ops, job, formats, wide_stream)
+        if steps:
             forward_logits[layer], logits[layer] = logit_peaks(ops, job)
             for policy, name in enumerate(RECOMPUTES[each] for each in policies):
                 at = layer, policy

@@ -21,6 +21,7 @@ from podwright.model.operations import (
     Scan,
 )
 from podwright.training.cost.activations import logit_bytes, mask_bytes, stores_scores
+from podwright.training.cost.eager import eager
 from podwright.training.job import Job
 
 _FP32 = 4
@@ -50,6 +51,15 @@ class Formats(NamedTuple):
     adapter_bytes: Column
 
 
+class Casts(NamedTuple):
+    """What an operation moves beyond a 16-bit one, where it meets fp32 tensors."""
+
+    activation_bytes: Column = 0  # in either pass
+    kernels: Column = 0  # that move those
+    weight_bytes: Column = 0  # forward
+    gradient_bytes: Column = 0  # of the weights, backward
+
+
 class Step(NamedTuple):
     """The bytes of one operation."""
 
@@ -58,6 +68,7 @@ class Step(NamedTuple):
     cast: Column = 0  # copies of its weights that the backward pass reads
     cached: Column = 0  # those of them that autocast holds to the end of the forward pass
     matrix: Column = 0  # a weight's gradient in passing, or a quantized weight that is expanded
+    casts: Casts = Casts()
 
 
 class ModuleBytes(NamedTuple):
@@ -162,12 +173,12 @@ def _linear(
     # A module that casts its input keeps a copy of its own. The others share the input.
     casts = np.not_equal(input_bytes, operand)
     readers = modules * (trained or merges or (quantized and stack.quantized_keeps_inputs))
-    eager = bool(adapters) and not stack.fuses("adapter")
-    drops = eager and stack.adapter_dropout
-    widens = (eager and stack.peft_adapters and not (quantized and job.uses_bitsandbytes)) & (
+    unfused = bool(adapters) and not stack.fuses("adapter")
+    drops = unfused and stack.adapter_dropout
+    widens = (unfused and stack.peft_adapters and not (quantized and job.uses_bitsandbytes)) & (
         np.greater(formats.adapter_bytes, input_bytes)
     )
-    apart = drops | widens | (casts & eager)
+    apart = drops | widens | (casts & unfused)
     copies = casts * readers + apart * len(adapters)
     shares = (~casts & bool(readers)) | (~apart & bool(adapters))
     is_rebuilt = op.projections == ("down",) and "adapter" in stack.fused and not trained
@@ -190,7 +201,18 @@ def _linear(
         return _fused_head(op, job, formats, input_bytes), wide
     if op.role == "head" and stack.chunks_loss:
         passing = inputs * operand  # the logits' gradient counts with the logits
-    step = Step(saved, passing, cast, cached, matrix / modules * passing_matrix)
+    # A cast reads one format and writes the other. An adapter that widens its input has it narrowed
+    # again, and bitsandbytes returns a result in the format of its input.
+    of_inputs = casts * modules + (2 * widens + (casts & unfused)) * len(adapters)
+    of_outputs = np.greater(output_bytes, operand)
+    moved = Casts(
+        activation_bytes=(of_inputs * inputs + of_outputs * op.output) * (_FP32 + wide),
+        kernels=(of_inputs + of_outputs * modules) * (1 if is_grouped else op.groups),
+        weight_bytes=cast / wide * (_FP32 + wide),
+        # The gradient is widened, and then summed in twice the bytes.
+        gradient_bytes=2 * cached / wide * (_FP32 + wide),
+    )
+    step = Step(saved, passing, cast, cached, matrix / modules * passing_matrix, moved)
     return step, output_bytes
 
 
@@ -253,4 +275,5 @@ def _activation(
     elif op.function == "relu":
         each = output_bytes
     passing = (3 if gated or upcast else 2) * output_bytes
-    return Step(op.output * each, op.output * passing), output_bytes
+    widened = (op.read + op.output) * eager(op).traffic * (input_bytes - job.activation_bytes)
+    return Step(op.output * each, op.output * passing, casts=Casts(widened)), output_bytes

@@ -15,12 +15,18 @@ from podwright.model.operations import (
 )
 from podwright.profile.options import Recompute
 from podwright.profile.stack import Stack
+from podwright.training.job import Job
 
 
-def rerun_shares(ops: Sequence[Operation], policy: Recompute, stack: Stack) -> list[Column]:
+def rerun_shares(ops: Sequence[Operation], policy: Recompute, job: Job) -> list[Column]:
     """For each operation of a block, the share of it that runs again."""
     # The last operation writes the next block's input, which every policy keeps.
-    needed = needed_operations(ops) if stack.recompute_stops_early else len(ops) - 1
+    stack, needed = job.stack, len(ops) - 1
+    if stack.recompute_stops_early:
+        early = needed_operations(ops)
+        # An adapter runs after its matmul, and its gradients read what it computes.
+        if not any(isinstance(op, Contraction) and job.adapters_on(op) for op in ops[early:]):
+            needed = early
     shares: list[Column] = [0] * len(ops)
     matrices = 0
     for index, op in enumerate(ops[:needed]):

@@ -109,7 +109,7 @@ def price_time(work: Work, constants: TrainingConstants) -> StepTime:
 
     # [layer, rank, layout]. With two copies of the model, each runs half the micro-batches.
     held = work.state.ranks.held.take(work.state_row, axis=-1)
-    passes = held * (1 / copies(layouts))
+    passes: Floats = held * (1 / copies(layouts))
     forward_s, backward_s = np.einsum("lkr,plr->pkr", passes, layer_s[:2])
     slowest = np.argmax(forward_s + backward_s, axis=0)
     passes = of_rank(passes, slowest)
@@ -204,16 +204,16 @@ def _price_pass(
     # The host runs ahead of the chip, which waits only where kernels are shorter than their launch.
     # Kernels vary in length, so the wait sets in gradually, not at one threshold.
     device_s = device_s + offload
-    host_s = (
-        work.launches * constants.dispatch_s + work.expert_launches * constants.expert_dispatch_s
-    )
+    host_s = work.launches * constants.dispatch_s
     queued = work.exchanges * (1 - layers.host_computes)  # a CPU waits for each, further down
     host_s += hooks * constants.hook_s + queued * constants.exchange_dispatch_s
     host_s *= constants.stack_slowdown
     cubes = device_s**2 * device_s + host_s**2 * host_s  # NumPy squares far faster than it cubes
     launches = np.maximum(np.cbrt(cubes) - device_s, 0)
     launches = np.where(layers.host_computes, host_s, launches)
+    # It cannot run ahead of the experts, whose sizes it must first read from the chip.
     launches += work.routings * constants.routing_wait_s
+    launches += work.expert_launches * constants.expert_dispatch_s
     launches += work.exchanges * constants.exchange_wait_s
     return PassTime(matmuls, attention, elementwise, tensor, context, expert, offload, launches)
 

@@ -18,7 +18,8 @@ from podwright.training.measured.pool import Pool, Predictions
 from podwright.training.measured.runs import TrainingRecord, run_group, series_of_sources
 from podwright.training.measured.scores import measured
 
-_RIDGE = 0.35  # half serving's, as most doubts here are shares that seldom come near 1
+# Below serving's, as most doubts here are shares that seldom come near 1.
+_RIDGES = {"step_time": 0.2, "peak_memory": 0.35}
 _SETTLINGS = 2  # of the rows' empty cells, each followed by a fit
 
 Rows = dict[str, dict[str, object]]  # by a run's id
@@ -57,11 +58,13 @@ def refit(pool: Pool, profile: Profile) -> Refitted:
     }
     ratios = truth.step_time_s / step_s, truth.peak_memory_gib / peak_gib
     ranges, ends = profile.ranges, []
-    for figure, own in zip(DOUBTS, ratios, strict=True):
-        held = doubts[figure]
-        widths = fit_widths(own, held, truth.source, _RIDGE)
+    # The times of a source's runs with and without experts err apart, and are scored apart.
+    peer_groups = np.char.add(truth.source, truth.group), truth.source
+    for figure, own, peers in zip(DOUBTS, ratios, peer_groups, strict=True):
+        held, ridge = doubts[figure], _RIDGES[figure]
+        widths = fit_widths(own, held, peers, ridge)
         ranges = with_widths(ranges, figure, DOUBTS[figure], widths)
-        ends.append(unseen_ends(own, held, truth.source, series, _RIDGE))
+        ends.append(unseen_ends(own, held, peers, series, ridge))
     return Refitted(
         constants, ranges, fits, _left_out(pool, unseen, *ends), _index(settled, step_s)
     )
