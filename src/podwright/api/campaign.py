@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from podwright.campaign.comparison import Comparison
     from podwright.campaign.result import Campaign
 
-_ON = "512xh100, tpu-v5p:8x8x8 or a TOML file; a bare chip, with a limit to size it."
+_ON = "512xh100, tpu-v5p:8x8x8 or a TOML file; a bare chip or any, with a limit to size it."
 ModelOrScenario = Annotated[Model, here(help=f"{MODEL_HELP} Or a scenario file.")]
 
 
@@ -28,8 +28,8 @@ def plan_campaign(
 ) -> "Campaign":
     """The days, dollars and megawatts of a whole run. `model` may be a scenario file.
 
-    With a bare chip, `deadline`, `budget` or `max_power` choose the count. Raises `NoPlanError` if
-    no layout fits, or no count meets those limits.
+    With a bare chip, `deadline`, `budget` or `max_power` choose the count, and with "any" the
+    chip too. Raises `NoPlanError` if no layout fits, or no count meets those limits.
     """
     from podwright.campaign.planning import campaign_for
     from podwright.campaign.scenario import question_from

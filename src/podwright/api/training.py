@@ -32,13 +32,23 @@ if TYPE_CHECKING:
     from podwright.training.search.plans import Search
 
 MAX_PLANS = 100
+_ON_OR_ANY = (
+    "512xh100, 256xtpu-v5p, tpu-v5p:8x8x8, v5p-128, a TOML file, or local. With any, the cheapest "
+    "chip and count are chosen."
+)
 
 
 @public()
 def plan(
     model: Model,
-    on: On,
+    on: Annotated[On, here(help=_ON_OR_ANY)],
     *,
+    deadline: Annotated[
+        str | None,
+        Option(
+            "TIME", "For --tokens, like 30d. It sizes a bare chip or any.", "Deadline", group="Job"
+        ),
+    ] = None,
     data: Data = None,
     columns: DataColumns = None,
     tokenizer: DataTokenizer = None,
@@ -54,6 +64,7 @@ def plan(
     from podwright.base.units import parse_size
     from podwright.engine.measure.local import setting_for
     from podwright.frameworks.stack_choice import job_to_plan
+    from podwright.hardware.bare_chip import is_any
     from podwright.model.load import load_model
     from podwright.profile.profile import load_profile
     from podwright.training.question import in_tokens, margin_from, pins_from, tokens_from
@@ -62,8 +73,14 @@ def plan(
     margin, count = margin_from(memory_margin), parse_size(top, "--top", most=MAX_PLANS)
     pins, constants = pins_from(options), load_profile(profile)
     spec = load_model(model)
-    cluster, constants = setting_for(on, options, constants.calibration)
+    is_open = is_any(on) or deadline is not None
+    setting = None if is_open else setting_for(on, options, constants.calibration)
     options = _with_data(options, data, columns, tokenizer, model, spec)
+    if setting is None:
+        from podwright.campaign.cheapest_plan import cheapest_plans
+
+        return cheapest_plans(spec, on, options, deadline, constants, margin=margin, count=count)
+    cluster, constants = setting
     job, notes = job_to_plan(spec, cluster, options, constants)
     tokens = tokens_from(in_tokens(spec, options))
     return search_plans(

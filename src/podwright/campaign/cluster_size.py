@@ -1,7 +1,9 @@
 """A bare chip and some limits: the cluster's size. A sized cluster: how it meets them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from podwright.base.errors import InputError, NoPlanError
 from podwright.base.files import Source
@@ -19,13 +21,17 @@ from podwright.campaign.sizing import (
     nearest_feasible,
     search_sizes,
     suitable_counts,
+    try_for_deadline,
 )
 from podwright.campaign.totals import Conditions, campaign_of
 from podwright.economics.bill import Bill
 from podwright.hardware.bare_chip import smallest
 from podwright.model.inputs import ways_to_shrink
+from podwright.training.job import Job
 from podwright.training.search.best_plan import compact
 from podwright.training.search.sizing import MOST_CHIPS
+
+_USUAL_DAYS = 30  # without a deadline, only for where to look first
 
 
 def checked(campaign: Campaign, limits: Limits, *, chosen: bool = False) -> Campaign:
@@ -44,38 +50,76 @@ def checked(campaign: Campaign, limits: Limits, *, chosen: bool = False) -> Camp
     return replace(campaign, limits=tuple(checks))
 
 
-def sized(planner: Planner, on: Source, conditions: Conditions, limits: Limits) -> Campaign:
+class Sizes:
+    """A campaign on a bare chip, planned for each count when that is first asked for."""
+
+    def __init__(self, planner: Planner, on: Source, conditions: Conditions) -> None:
+        self.planner, self.on, self.conditions = planner, on, conditions
+        phases = [phase for phase in planner.question.phases if phase.on is None]
+        if any(phase.step_time for phase in phases):
+            raise InputError(f"--step-time holds for one size. Give it, like --on 512x{on}.")
+        self.jobs: list[Job] = []
+        self.peak_chip_days = 0.0  # at 100% MFU, which no size beats
+        for phase in phases:
+            with named(phase):
+                self.jobs.append(job := planner.job(phase, smallest(on))[0])
+            chip_s = job.peak_step_s * job.cluster.chips * -(-phase.tokens // job.tokens)
+            self.peak_chip_days += chip_s / SECONDS_PER_DAY
+        self.found: dict[int, Campaign] = {}
+        self.layouts: dict[int, int] = {}  # priced, for each count that was tried
+        self.endless: list[NoPlanError] = []
+
+    @cached_property
+    def counts(self) -> list[int]:
+        return suitable_counts(self.jobs)
+
+    def at(self, chips: int) -> Campaign | None:
+        if chips not in self.layouts:
+            stepped, self.layouts[chips] = _step_at(self.planner, f"{chips}x{self.on}")
+            try:
+                if stepped:
+                    self.found[chips] = campaign_of(stepped, self.conditions)
+            except NoPlanError as error:
+                self.endless.append(error)
+        return self.found.get(chips)
+
+    def try_for(self, deadline_days: float, percentile: int) -> None:
+        def days_on(chips: int) -> float:
+            run = self.at(chips)
+            return math.inf if run is None else run.days_p90 if percentile == 90 else run.days
+
+        guess = first_guess(self.peak_chip_days, deadline_days)
+        try_for_deadline(self.counts, guess, deadline_days, days_on)
+
+    @property
+    def points(self) -> list[Point]:
+        return [_point(run, chips, chosen=True) for chips, run in sorted(self.found.items())]
+
+
+def sized(tried: Sizes, limits: Limits) -> Campaign:
     """Raises `NoPlanError`, naming the limit that binds, if no size that was tried will do."""
-    phases = planner.question.phases
-    open_phases = [phase for phase in phases if phase.on is None]
-    if any(phase.step_time for phase in open_phases):
-        raise InputError(f"--step-time holds for one size. Give it, like --on 512x{on}.")
-    jobs = []
-    for phase in open_phases:
-        with named(phase):
-            jobs.append(planner.job(phase, smallest(on))[0])
-    _check_known(limits, conditions)
-    found: dict[int, Campaign] = {}
-    endless: list[NoPlanError] = []
+    _check_known(limits, tried.conditions)
 
     def attempt(chips: int) -> tuple[Point | None, int]:
-        stepped, layouts = _step_at(planner, f"{chips}x{on}")
-        if not stepped:
-            return None, layouts
-        try:
-            found[chips] = checked(campaign_of(stepped, conditions), limits, chosen=True)
-        except NoPlanError as error:
-            endless.append(error)
-            return None, layouts
-        return _point(found[chips], chips, chosen=True), layouts
+        run = tried.at(chips)
+        return run and _point(run, chips, chosen=True), tried.layouts[chips]
 
-    steps = [-(-phase.tokens // job.tokens) for phase, job in zip(open_phases, jobs, strict=True)]
-    points = search_sizes(suitable_counts(jobs), first_guess(jobs, steps, limits), limits, attempt)
+    guess = first_guess(tried.peak_chip_days, limits.most.get("deadline", _USUAL_DAYS))
+    search_sizes(tried.counts, guess, limits, attempt)
+    if "deadline" in limits.most:
+        tried.try_for(limits.most["deadline"], limits.percentile)
+    return chosen_among(tried, limits)
+
+
+def chosen_among(tried: Sizes, limits: Limits) -> Campaign:
+    on, points = tried.on, tried.points
+    found = {chips: checked(run, limits, chosen=True) for chips, run in tried.found.items()}
     if not points:
-        raise next(iter(endless), None) or NoPlanError(
+        shrink = ways_to_shrink(tried.planner.model)
+        raise next(iter(tried.endless), None) or NoPlanError(
             f"No layout fits on any count of {on} that was tried, up to {MOST_CHIPS:,}. Free a "
-            f"pinned flag, raise the batch, {ways_to_shrink(jobs[0].model)}, or choose another "
-            "chip. With a count in --on, the message says more.",
+            f"pinned flag, raise the batch, {shrink}, or choose another chip. "
+            "With a count in --on, the message says more.",
             {"days": None, "sizes": []},
         )
     sizes = tuple(_size(found[point.chips], point, on) for point in points)
@@ -87,7 +131,7 @@ def sized(planner: Planner, on: Source, conditions: Conditions, limits: Limits) 
     if chosen.excess(limits) > 1:
         raise _impossible(on, points, limits, sizes, found[chosen.chips].holdings[0].bill)
     sizing = Sizing(
-        goal="cheapest" if "deadline" in limits.most else "fastest",
+        goal=limits.goal,
         percentile=limits.percentile,
         chips=chosen.chips,
         chips_at_median=at_median.chips,

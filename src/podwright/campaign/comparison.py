@@ -8,9 +8,11 @@ from typing import Any
 from podwright.base.errors import InputError, NoPlanError, PodwrightError
 from podwright.base.files import Source, packaged_toml, unversioned
 from podwright.base.results import Printed, Result, shown_fields
+from podwright.campaign.catalog import contest_of
 from podwright.campaign.phases import planner_for
 from podwright.campaign.planning import (
     campaign_on,
+    check_limited,
     chips_of,
     conditions_for,
     limits_of,
@@ -25,6 +27,8 @@ from podwright.economics.offers import FROM_A_FILE, FROM_A_FLAG
 from podwright.economics.price_table import packaged_offers
 from podwright.economics.quotes import unlike
 from podwright.hardware.accelerator import Accelerator
+from podwright.hardware.bare_chip import is_any, is_bare
+from podwright.hardware.catalog import all_chips
 
 MAX_CLUSTERS = 12
 
@@ -57,10 +61,13 @@ class Comparison(Result, shown_by="campaign.comparison"):
 def comparison_for(question: Question) -> Comparison:
     _check_comparable(question)
     limits, planner = limits_of(question), planner_for(question)
-    chips = [chips_of(planner, cluster, limits)[0] for cluster in question.on]
-    conditions = conditions_for(question, chips)
-    found, errors, no_size = [], [], []
-    for cluster, chip in zip(question.on, chips, strict=True):
+    named = [cluster for cluster in question.on if not is_any(cluster)]
+    chips = [chips_of(planner, cluster, limits)[0] for cluster in named]
+    is_open = len(named) < len(question.on)
+    others = [chip for chip in all_chips() if is_open and chip.key not in {c.key for c in chips}]
+    conditions = conditions_for(question, [*chips, *others])
+    found, errors, no_size, notes = [], [], [], shared_notes(question, conditions)
+    for cluster, chip in zip(named, chips, strict=True):
         costing = conditions.costings[chip.key]
         try:
             own = replace(conditions, costings={chip.key: costing})
@@ -72,6 +79,13 @@ def comparison_for(question: Question) -> Comparison:
             if isinstance(error, NoPlanError) and "binds" in error.details:
                 no_size.append(str(cluster))
             found.append(_option(cluster, costing, None, str(error)))
+    if is_open:
+        check_limited(question)
+        contest = contest_of(planner, conditions, limits)
+        listed = {option.chip for option, on in zip(found, named, strict=True) if is_bare(on)}
+        best = [(on, run) for on, run in contest.found if on not in listed]
+        found += [_option(on, conditions.costings[on], run, None) for on, run in best]
+        notes += contest.notes
     if len(errors) == len(found):
         if all(isinstance(error, InputError) for error in errors):
             raise errors[0]
@@ -85,7 +99,7 @@ def comparison_for(question: Question) -> Comparison:
         options=tuple(found),
         verdict=verdict_on([_entry(option, campaign) for option, campaign in within], ruled_out),
         warnings=tuple(_unlike({option.chip: run.holdings[0] for option, run in ran})),
-        notes=(*shared_notes(question, conditions), *for_other_terms(question.options)),
+        notes=(*notes, *for_other_terms(question.options)),
     )
 
 
@@ -97,10 +111,11 @@ def _unlike(holdings: Mapping[str, Holding]) -> Iterator[str]:
 
 def _check_comparable(question: Question) -> None:
     names = [str(cluster).strip().lower() for cluster in question.on]
-    if not 2 <= len(names) <= MAX_CLUSTERS:
+    if not 2 - ("any" in names) <= len(names) <= MAX_CLUSTERS:
         raise InputError(
             f"compare takes 2 to {MAX_CLUSTERS} clusters, and has {len(names)}. Give --on once "
-            "for each, like --on 2048xh100 --on 2048xtpu-v5p. For one, run `podwright campaign`."
+            "for each, like --on 2048xh100 --on 2048xtpu-v5p, or give --on any. For one, run "
+            "`podwright campaign`."
         )
     for name in {name for name in names if names.count(name) > 1}:
         raise InputError(f"--on {name} is given twice. Keep one.")

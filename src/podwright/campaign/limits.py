@@ -21,6 +21,11 @@ class Limits:
     most: dict[Limit, float]  # in `UNITS`
     percentile: int  # of the days and the cost, which must stay within them: 50 or 90
 
+    @property
+    def goal(self) -> Literal["cheapest", "fastest"]:
+        """Of a size that is chosen."""
+        return "fastest" if self.most and "deadline" not in self.most else "cheapest"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Check:

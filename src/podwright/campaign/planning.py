@@ -7,9 +7,11 @@ from typing import cast
 
 from podwright.base.errors import InputError, quoted
 from podwright.base.files import Source
+from podwright.base.options import flag
 from podwright.base.times import read_date
 from podwright.campaign.assumptions import assumptions_from
-from podwright.campaign.cluster_size import checked, sized
+from podwright.campaign.catalog import Contest, contest_of
+from podwright.campaign.cluster_size import Sizes, checked, sized
 from podwright.campaign.limits import Limits, limits_from
 from podwright.campaign.options import FailureOptions
 from podwright.campaign.phases import Planner, named, planner_for, step_all
@@ -19,10 +21,17 @@ from podwright.campaign.totals import Conditions, campaign_of
 from podwright.economics.from_options import costing_for, split_cost_options
 from podwright.economics.power import rated_alike
 from podwright.hardware.accelerator import Accelerator
-from podwright.hardware.bare_chip import is_bare, smallest
+from podwright.hardware.bare_chip import is_any, is_bare, smallest
+from podwright.hardware.catalog import all_chips
+from podwright.hardware.load import load_chip
 
 
 def campaign_for(question: Question) -> Campaign:
+    if any(map(is_any, question.on)):
+        check_limited(question)
+        contest, notes = contest_for(planner_for(question))
+        best = contest.found[0][1]
+        return replace(best, options=contest.options, notes=(*notes, *best.notes))
     if len(question.on) > 1:
         raise InputError(
             f"There are {len(question.on)} clusters. Run `podwright compare` on them, or choose "
@@ -36,11 +45,42 @@ def campaign_for(question: Question) -> Campaign:
     return replace(campaign, notes=(*shared_notes(question, conditions), *campaign.notes))
 
 
+def contest_for(planner: Planner) -> tuple[Contest, tuple[str, ...]]:
+    """Among the question's bare chips, and with `any` the catalog's. The notes come beside it."""
+    question = planner.question
+    named = [on for on in question.on if not is_any(on)]
+    for on in named:
+        if not is_bare(on):
+            raise InputError(
+                f"--on any chooses each chip's count, and {on} has one. Name a bare chip beside "
+                "it, or run `podwright compare`."
+            )
+    whole_catalog = len(named) < len(question.on)
+    for phase in question.phases:
+        if phase.on or phase.step_time or (whole_catalog and "chips_per_node" in phase.options):
+            name = "on" if phase.on else "step_time" if phase.step_time else "chips_per_node"
+            raise InputError(f"{flag(name)} holds for one chip. Leave it out, or name that chip.")
+    chips = {chip.key: chip for chip in (*all_chips() * whole_catalog, *map(load_chip, named))}
+    conditions = conditions_for(question, list(chips.values()))
+    contest = contest_of(
+        planner, conditions, limits_of(question), named, whole_catalog=whole_catalog
+    )
+    return contest, (*shared_notes(question, conditions), *contest.notes)
+
+
+def check_limited(question: Question) -> None:
+    if not limits_of(question).most:
+        raise InputError(
+            "--on any chooses the number of chips, which takes a limit. Give --deadline, --budget "
+            "or --max-power."
+        )
+
+
 def campaign_on(
     planner: Planner, on: Source | None, conditions: Conditions, limits: Limits
 ) -> Campaign:
     if on is not None and is_bare(on):
-        return sized(planner, on, conditions, limits)
+        return sized(Sizes(planner, on, conditions), limits)
     return checked(campaign_of(step_all(planner, on), conditions), limits)
 
 

@@ -8,6 +8,7 @@ from podwright.base.results import Result
 from podwright.campaign.limits import Check
 from podwright.campaign.spares import Spares
 from podwright.economics.bill import Bill
+from podwright.economics.contest import ChipOption
 from podwright.economics.footprint import Footprint
 from podwright.training.estimate import Estimate
 
@@ -130,6 +131,7 @@ class Campaign(Result, shown_by="campaign.run"):
     holdings: tuple[Holding, ...]
     limits: tuple[Check, ...] = ()
     sizing: Sizing | None = None
+    options: tuple[ChipOption, ...] = ()  # with --on any: the best chips, this one first
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from podwright.base.errors import InputError
-from podwright.base.units import SECONDS_PER_DAY
 from podwright.campaign.limits import Limit, Limits
 from podwright.hardware.build import resized
 from podwright.hardware.cluster import Cluster
@@ -24,6 +23,9 @@ _MOST_BETWEEN = 12
 # Beside the batch's own factors, a count may hold one of these, for a pipeline to take.
 _ODD_STAGES = (1, 3, 5, 7, 9)
 _USUAL_MFU = 0.35  # only for where to look first
+_MOST_DOUBLINGS, _MOST_SMALLER = 8, 3
+_CHEAPER = 0.98
+_BETTER_AT_MOST = 0.95  # a smaller size's chip-days, over the least so far
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +58,7 @@ def choose(points: Iterable[Point], limits: Limits) -> Point:
     def rank(point: Point) -> tuple[float, float]:
         cost = point.cost_usd[0] if point.cost_usd else point.chips * point.days[0]
         days = point.days[limits.percentile == 90]
-        return max(point.excess(limits), 1), cost if "deadline" in limits.most else days
+        return max(point.excess(limits), 1), cost if limits.goal == "cheapest" else days
 
     return min(points, key=rank)
 
@@ -94,12 +96,49 @@ def suitable_counts(jobs: Sequence[Job]) -> list[int]:
     return [n for n in sorted(counts) if least <= n <= MOST_CHIPS and _buildable(first.cluster, n)]
 
 
-def first_guess(jobs: Sequence[Job], steps: Sequence[int], limits: Limits) -> float:
-    """Chips. Without a deadline, enough for a month."""
-    chip_s = sum(
-        job.peak_step_s * job.cluster.chips * count for job, count in zip(jobs, steps, strict=True)
-    )
-    return chip_s / _USUAL_MFU / (limits.most.get("deadline", 30) * SECONDS_PER_DAY)
+def first_guess(peak_chip_days: float, days: float) -> float:
+    """Chips."""
+    return peak_chip_days / _USUAL_MFU / days
+
+
+def try_for_deadline(
+    counts: Sequence[int], guess: float, deadline_days: float, days_on: Callable[[int], float]
+) -> dict[int, float]:
+    """The days of a few sizes: in search of the smallest that is in time, and of the cheapest.
+
+    `days_on` is infinite where nothing fits. Each size predicts the next from its chip-days.
+    """
+    tried: dict[int, float] = {}
+
+    def chip_days(chips: int) -> float:
+        if chips not in tried:
+            tried[chips] = days_on(chips)
+        return chips * tried[chips]
+
+    def in_time() -> list[int]:
+        return sorted(n for n, days in tried.items() if days <= deadline_days and days < math.inf)
+
+    rounds = [n for n in counts if odd_part(n) in (1, _base(counts))] or list(counts)
+    least = min(guess / math.sqrt(2), rounds[-1]) if rounds else 0
+    while not in_time() and (chips := next((n for n in rounds if n >= least), None)):
+        fastest, work = min(tried.values(), default=math.inf), chip_days(chips)
+        if (fastest < math.inf and tried[chips] >= fastest) or len(tried) == _MOST_DOUBLINGS:
+            break
+        least = max(chips + 1, work / deadline_days / math.sqrt(2) if work < math.inf else 0)
+    if not in_time():
+        return tried
+    # Memory may cost a small cluster more than the network costs a large one.
+    cheapest = in_time()[0]
+    while 2 * cheapest in counts and chip_days(2 * cheapest) < _CHEAPER * chip_days(cheapest):
+        cheapest *= 2
+    for _ in range(_MOST_SMALLER):
+        hope = min(map(chip_days, tried)) / deadline_days * _BETTER_AT_MOST
+        failed = (n for n in tried if n < in_time()[0] and n in rounds)
+        least = max(hope, max(failed, default=0))
+        if not (left := [n for n in counts if least <= n < in_time()[0] and n not in tried]):
+            break
+        chip_days(min(left, key=lambda n: (odd_part(n), n)))
+    return tried
 
 
 def search_sizes(
@@ -124,9 +163,7 @@ def search_sizes(
         tried[chips], layouts = attempt(chips)
         spent += layouts + LAYOUTS_A_TRY
 
-    # Nodes of 6 double from 6, and make no large power of two.
-    base = min((odd_part(chips) for chips in counts if 2 * chips > counts[-1]), default=1)
-    budget = MOST_LAYOUTS * _DOUBLINGS_SHARE
+    base, budget = _base(counts), MOST_LAYOUTS * _DOUBLINGS_SHARE
 
     def untried(*odd_parts: int) -> list[int]:
         return [n for n in counts if n not in tried and odd_part(n) in odd_parts]
@@ -162,6 +199,11 @@ def search_sizes(
         if len(limits.most) > 1 and choose(points(), limits).excess(limits) > 1:
             refine(partial(nearest, limit), fewer=limit != "deadline", tries=_MOST_BETWEEN // 2)
     return points()
+
+
+def _base(counts: Sequence[int]) -> int:
+    """Nodes of 6 double from 6, and make no large power of two."""
+    return min((odd_part(chips) for chips in counts if 2 * chips > counts[-1]), default=1)
 
 
 def _distance(chips: float, other: float) -> float:

@@ -200,12 +200,12 @@ def holding_of(
 
     def billed(terms: Terms) -> Usage:
         job, spares = held(terms)
-        chips = job.chips + spares.billed_chips
+        chips = costing.paid_chips(job.chips + spares.billed_chips, terms)
         return Usage(chips, job.hours, job.busy * job.chips / chips)
 
     job, spares = held(costing.terms)
     bill, runs = bill_by_terms(costing, billed), schedule_under(assumed).runs_on(cluster)
-    spare_share = spares.billed_chips / (cluster.chips + spares.billed_chips)
+    spare_share = 1 - cluster.chips / bill.chips
     return Holding(
         cluster=str(cluster),
         chip=cluster.chip.key,

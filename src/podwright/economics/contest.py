@@ -1,9 +1,11 @@
 """Which options may be ranked by price, and what a line that names a winner must add."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from podwright.base.notes import on_method
+from podwright.base.ranges import Range
 from podwright.base.words import listed
 from podwright.economics.offers import BASIS_WORDS, Basis
 from podwright.economics.quotes import MONTHS_ALIKE, month_of
@@ -16,6 +18,19 @@ class Priced(Protocol):
     def basis(self) -> Basis | None: ...
     @property
     def date(self) -> str | None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChipOption:
+    """The best size of one chip for a training run, where the whole catalog was searched."""
+
+    chip: str
+    cluster: str  # as --on takes it
+    chips: int
+    days: float
+    days_range: Range
+    cost_usd: float | None
+    cost_usd_range: Range | None
 
 
 def outdated(prices: Mapping[str, Priced]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """`Costing`: all that is known of one chip's price and power, under one question's settings."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from podwright.economics.offers import TERMS, Offer
 from podwright.economics.options import Terms
 from podwright.economics.ownership import Finance, Ownership, ownership_of, stated_ownership
 from podwright.economics.power import Draw
-from podwright.economics.purchase import purchase_of
+from podwright.economics.purchase import purchase_of, sold_together
 from podwright.economics.quotes import Quote, newest, quote_of
 from podwright.economics.site import Site
 from podwright.hardware.accelerator import Accelerator
@@ -39,6 +40,12 @@ class Costing(Printed):
         """The rent that is paid only when used, against which all else must break even."""
         by_the_hour = {rent.terms: rent for rent in self.rents if not rent.binds_hours}
         return by_the_hour.get(self.terms) or next(iter(by_the_hour.values()), None)
+
+    def paid_chips(self, chips: float, terms: Terms | None = None) -> int:
+        """To use so many. Nobody sells a part of a server."""
+        is_bought = (terms or self.terms) == "owned" and self.ownership and self.ownership.purchase
+        unit = sold_together(self.chip) if is_bought else 1
+        return math.ceil(chips / unit) * unit
 
     def _printed(self) -> dict[str, Any]:
         return shown_fields(self) | {"chip": self.chip.key}

@@ -26,6 +26,17 @@ class Purchase:
         return self.hardware_usd + self.network_usd
 
 
+def server_chips(chip: Accelerator) -> int:
+    """A loose card comes with a host of its own."""
+    return chip.chips_per_node or 1
+
+
+def sold_together(chip: Accelerator) -> int:
+    """The chips of a server, or of a rack whose switches join its servers."""
+    is_rack = chip.fabric == "switch" and chip.fabric_domain
+    return max(server_chips(chip), (chip.fabric_domain or 1) if is_rack else 1)
+
+
 def purchase_of(chip: Accelerator, offers: Iterable[Offer]) -> Purchase | None:
     """The median seller's price. A bare chip's counts only where no server has one."""
     rows = [offer for offer in offers if offer.kind == "buy" and offer.item == chip.key]

@@ -23,3 +23,7 @@ def smallest(on: Source) -> str:
     """The least cluster of a bare chip."""
     chip = load_chip(on)
     return f"{slice_sizes(chip)[0] if chip.torus_axes else 1}x{on}"
+
+
+def is_any(on: Source) -> bool:
+    return isinstance(on, str) and on.strip().lower() == "any"

@@ -1,9 +1,11 @@
 """Money and power, as lines and tables that several documents share."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 
 from podwright.base.ranges import Range
 from podwright.economics.bill import Bill, Way
+from podwright.economics.contest import ChipOption
 from podwright.economics.footprint import Footprint
 from podwright.economics.quotes import Quote
 from podwright.report.document import (
@@ -14,6 +16,8 @@ from podwright.report.text import (
     count,
     digits,
     printable,
+    run_time,
+    run_time_span,
 )
 
 _COOLING = {
@@ -151,3 +155,18 @@ def bound_in_words(terms: str, bound_usd: float | None) -> str:
     if not bound_usd:
         return ""
     return f", of a {usd(bound_usd)} " + ("purchase" if terms == "owned" else f"{terms} commitment")
+
+
+def chip_options(options: Sequence[ChipOption]) -> Listing:
+    table = listing("cluster", "time", "80% range", "cost", "over all providers", left=1)
+    shortest = min(each.days for each in options)
+    for each in options:
+        table.add_row(
+            each.cluster,
+            run_time(each.days, shortest),
+            run_time_span(shortest, each.days_range),
+            usd(each.cost_usd),
+            " to ".join(map(usd, each.cost_usd_range or ())),
+            style="bold" if each is options[0] else None,
+        )
+    return table

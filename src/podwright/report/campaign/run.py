@@ -21,6 +21,7 @@ from podwright.report.charts.style import BLUE, GREY, MUTED, plain
 from podwright.report.costing import (
     bound_in_words,
     carbon_line,
+    chip_options,
     draw_lines,
     energy_line,
     owning_line,
@@ -87,7 +88,7 @@ def document(c: Campaign) -> Document:
         tone="bad" if c.misses_a_limit else "plain",
         how_sure=[*_how_sure(c), *(line for line, met in limits.items() if met)],
         figures=lambda: _key_figures(c),
-        summary=[list(_summary(c, longest))],
+        summary=[*([chip_options(c.options)] if c.options[1:] else []), list(_summary(c, longest))],
         warnings=[*(line for line, met in limits.items() if not met), *c.warnings],
         next_step="`podwright plan` with the same job saves a layout to launch."
         if longest.plan

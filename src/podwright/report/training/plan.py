@@ -10,7 +10,7 @@ from podwright.base.units import SECONDS_PER_DAY
 from podwright.base.words import listed, plural
 from podwright.hardware.catalog import chip_entry, chip_key
 from podwright.model.inputs import samples_name
-from podwright.report.costing import usd
+from podwright.report.costing import chip_options, usd
 from podwright.report.document import (
     Beside,
     Cells,
@@ -83,11 +83,11 @@ def document(result: Search | Estimate) -> Document:
     return Document(
         title=f"{activity(best)} {best.model} on {chips}",
         question=_question(best),
-        answer=_answer(best),
+        answer=_chosen(search, chips) + _answer(best),
         tone=_FITS[best.fit][1],
         how_sure=[*_how_sure(best), *_if_not_fastest(search)],
         figures=lambda: _key_figures(best),
-        summary=[list(_summary(best))],
+        summary=[[*_rivals(search), *_summary(best)]],
         warnings=[
             *([port_line(best)] if best.port else []),
             *data_warnings(best),
@@ -97,6 +97,7 @@ def document(result: Search | Estimate) -> Document:
         has_plan=best.fits and not best.port and not best.job.unwritten_in_export,
         next_step=_next_step(best) if best.fits else "",
         details=[
+            *([chip_options(search.options)] if search and search.options else []),
             *([_runners_up(search)] if search and search.plans[1:] else []),
             _bars(best),
             [*_stages(best), *nearest],
@@ -108,6 +109,20 @@ def document(result: Search | Estimate) -> Document:
         notes=[*best.notes, *on_method(*_method(best, search))],
         sources=lambda: _sources(best),
     )
+
+
+def _chosen(search: Search | None, chips: str) -> str:
+    if not (search and search.options):
+        return ""
+    run = search.options[0]
+    cost = f" and {usd(run.cost_usd)}" if run.cost_usd else ""
+    return f"The cheapest cluster has {chips}: {run_time(run.days)}{cost}. "
+
+
+def _rivals(search: Search | None) -> list[Row]:
+    others = search.options[1:4] if search else ()
+    costs = [f"{usd(each.cost_usd)} on {each.cluster}" for each in others]
+    return [("Others", f"The run costs {listed(costs)}.")] if costs else []
 
 
 def _next_step(best: Estimate) -> str:

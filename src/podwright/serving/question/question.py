@@ -9,6 +9,7 @@ from podwright.base.files import Source
 from podwright.base.options import flag
 from podwright.economics.options import CostOptions
 from podwright.hardware.accelerator import MAX_CHIPS
+from podwright.hardware.bare_chip import is_any
 from podwright.model.load import ModelSource, load_model
 from podwright.model.spec import ModelSpec
 from podwright.profile.profile import ProfileSource, load_profile, profile_with
@@ -17,7 +18,7 @@ from podwright.serving.plan_file import SavedServingPlan
 from podwright.serving.question.demand import Demand, demand_from
 from podwright.serving.question.family import check_options, for_task, useless_options
 from podwright.serving.question.setup import MAX_DEGREE, pins_from, setup_from, size_of
-from podwright.serving.question.sites import catalog_sites, is_any, site_for
+from podwright.serving.question.sites import catalog_sites, site_for
 from podwright.serving.search.space import MAX_CHUNKS, Pins, Setup, Site
 
 MAX_SITES = 16

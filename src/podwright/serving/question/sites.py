@@ -27,10 +27,6 @@ _SMALL_MAC_GIB = 32
 _COUNTED = re.compile(r"(\d[\d,_]{0,30}k?)\s*[x×]\s*(.+)", re.IGNORECASE)
 
 
-def is_any(on: Source) -> bool:
-    return isinstance(on, str) and on.strip().lower() == "any"
-
-
 def catalog_sites(options: ServingOptions, named: Sequence[Site]) -> list[Site]:
     """Every chip that can be had today, at a price that can be set against the others'."""
     if own := [flag(name) for name in ("memory", "chips_per_node") if name in options]:

@@ -10,6 +10,7 @@ import numpy as np
 from podwright.base.errors import NoPlanError
 from podwright.base.files import Source
 from podwright.base.results import Result
+from podwright.economics.contest import ChipOption
 from podwright.profile.profile import Profile
 from podwright.training.advice.no_fit import no_plans, nothing_fits
 from podwright.training.estimate import Estimate, estimates
@@ -30,6 +31,7 @@ class Search(Result, shown_by="training.plan"):
     search_s: float
     memory_margin: float
     fastest_step_time_s: float  # below the best plan's, where that one is simpler or surer
+    options: tuple[ChipOption, ...] = ()  # where the cluster was chosen: the best, this one first
     priced: Priced = field(repr=False, compare=False)  # every layout, for pictures
 
     @property
