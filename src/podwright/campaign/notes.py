@@ -37,6 +37,8 @@ def warnings_on(
         )
     for holding in holdings:
         spares = holding.spares
+        if idle := holding.bill.chips - holding.chips - spares.billed_chips:
+            yield f"Servers are sold whole, so {idle} more chips are bought, and stay idle."
         if spares.held < spares.needed:
             yield (
                 f"--spares {spares.held} is fewer than the {spares.needed} {spares.unit}s that "

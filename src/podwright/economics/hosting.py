@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Literal
 
 from podwright.base.ranges import Figure, Range, combined, factors_of, overlap
 from podwright.base.results import Printed
 from podwright.base.units import HOURS_PER_MONTH, SECONDS_PER_HOUR
-from podwright.economics.bill import bill
+from podwright.economics.bill import Usage, bill_by_terms
 from podwright.economics.contest import outdated, provisos
 from podwright.economics.costing import Costing
 from podwright.economics.offers import Basis
+from podwright.economics.purchase import how_sold
 from podwright.economics.quotes import Quote
 from podwright.economics.token_prices import ApiBill, ApiPrices, api_bill
 
@@ -132,7 +133,7 @@ def hosting_of(
     for chip, fleet in by_chip.items():
         for venue in _chip_venues(fleet, demand, api):
             name = venue.name if fleet is fleets[0] else f"{venue.name} on {chip}"
-            chips = round(fleet.chips.value)
+            chips = venue.chips or round(fleet.chips.value)
             venues[name] = replace(venue, name=name, terms=venue.name, chip=chip, chips=chips)
     costs = {
         name: Figure(venue.usd_per_month, *venue.usd_per_month_range)
@@ -200,19 +201,19 @@ def _uncached(api: ApiBill | None, demand: Demand) -> Iterator[str]:
 
 
 def break_even_loads(
-    chips_usd: float, api_usd: float, spares: int = 0
+    chips_usd: float, api_usd: float, spares: float = 0
 ) -> tuple[float, float] | None:
     """In full replicas' traffic: where chips first beat the API, and where they last lose to it.
 
-    Each is the cost of one full replica's traffic. n replicas pay from (n + spares) × share on,
-    and serve the loads from n - 1 to n.
+    Each is the cost of one full replica's traffic. n replicas, spares included, pay from
+    n × share on, and serve the loads up to n - spares.
     """
     share = chips_usd / api_usd
     if share >= 1:
         return None
-    first = max(math.ceil(spares * share / (1 - share)), 1)
-    last = max(math.ceil((1 + spares * share) / (1 - share)) - 1, first)
-    return share * (first + spares), share * (last + spares)
+    first = max(math.ceil(spares / (1 - share)), math.floor(spares) + 1)
+    last = max(math.ceil((1 + spares) / (1 - share)) - 1, first)
+    return share * first, share * last
 
 
 def _api_venue(api: ApiBill | None, prices: ApiPrices, tokens: float) -> Venue:
@@ -232,22 +233,29 @@ def _api_venue(api: ApiBill | None, prices: ApiPrices, tokens: float) -> Venue:
 
 def _chip_venues(fleet: Fleet, demand: Demand, api: ApiBill | None) -> Iterator[Venue]:
     costing, tokens = fleet.costing, demand.tokens_per_month(demand.requests_per_s)
-    bounds = {way.terms: way.bound_usd for way in bill(costing, round(fleet.chips.value), 1).ways}
+    paid = bill_by_terms(costing, lambda t: Usage(costing.paid_chips(fleet.chips.value, t), 1))
+    bounds = {way.terms: way.bound_usd for way in paid.ways}
     replica_tokens = demand.tokens_per_month(fleet.replica_requests_per_s)
     hourly, key, owned = costing.hourly_rent, costing.chip.key, costing.ownership
 
     def priced(quote: Quote, hour: Figure, paid_hours: float, pays_from: float | None) -> Venue:
+        chips = Figure(*(costing.paid_chips(n, quote.terms) for n in astuple(fleet.chips)))
+        # A fleet grows by whole servers, each with as many replicas as it holds.
+        step_chips = costing.paid_chips(fleet.replica_chips, quote.terms)
+        replicas = step_chips // fleet.replica_chips
         chip_month = hour * (HOURS_PER_MONTH * paid_hours / 24)
+        step_tokens = replica_tokens * replicas
         loads = api and break_even_loads(
-            chip_month.value * fleet.replica_chips,
-            api.cost_usd * replica_tokens / tokens,
-            fleet.spare_replicas,
+            chip_month.value * step_chips,
+            api.cost_usd * step_tokens / tokens,
+            fleet.spare_replicas / replicas,
         )
-        month = chip_month * fleet.chips.value
-        causes = (factors_of(each.value, each.range) for each in (hour, fleet.chips))
+        month = chip_month * chips.value
+        causes = (factors_of(each.value, each.range) for each in (hour, chips))
         return Venue(
             name=quote.terms,
             kind="own" if quote.terms == "owned" else "rent",
+            chips=round(chips.value),
             bound_usd=bounds.get(quote.terms),
             usd_per_month=month.value,
             usd_per_month_range=combined(month.value, *causes),
@@ -259,8 +267,8 @@ def _chip_venues(fleet: Fleet, demand: Demand, api: ApiBill | None) -> Iterator[
             date=quote.date,
             basis=quote.basis,
             beats_api=bool(loads) if api else None,
-            break_even_tokens_per_month=loads[0] * replica_tokens if loads else None,
-            always_cheaper_from_tokens_per_month=loads[1] * replica_tokens if loads else None,
+            break_even_tokens_per_month=loads[0] * step_tokens if loads else None,
+            always_cheaper_from_tokens_per_month=loads[1] * step_tokens if loads else None,
             break_even_hours_per_day=pays_from and 24 * pays_from / fleet.needed_share,
         )
 
@@ -269,8 +277,8 @@ def _chip_venues(fleet: Fleet, demand: Demand, api: ApiBill | None) -> Iterator[
         return Venue(name=terms, kind="rent", missing=missing)
 
     if hourly:
-        paid = priced(hourly, hourly.figure, demand.busy_hours_per_day * fleet.needed_share, None)
-        yield replace(paid, autoscaled=fleet.needed_share < 1)
+        rented = priced(hourly, hourly.figure, demand.busy_hours_per_day * fleet.needed_share, None)
+        yield replace(rented, autoscaled=fleet.needed_share < 1)
     else:
         yield unpriced("on-demand", "hourly")
     committed = [rent for rent in costing.rents if rent.binds_hours]
@@ -280,9 +288,11 @@ def _chip_venues(fleet: Fleet, demand: Demand, api: ApiBill | None) -> Iterator[
     if not committed:
         yield unpriced("1-year", "committed")
     if owned:
-        hour = owned.standing + owned.extra_power * (demand.busy_hours_per_day / 24)
-        pays_from = (owned.break_even(hourly.usd_per_chip_hour) or None) if hourly else None
-        yield priced(owned.quote(), hour, 24, pays_from)
+        used = fleet.chips.value / costing.paid_chips(fleet.chips.value, "owned")
+        busy = used * fleet.needed_share * demand.busy_hours_per_day / 24
+        pays_from = owned.break_even(hourly.usd_per_chip_hour) if hourly else None
+        hour = owned.standing + owned.extra_power * busy
+        yield priced(owned.quote(), hour, 24, pays_from / used if pays_from else None)
     else:
         yield Venue(name="owned", kind="own", missing=costing.ownership_missing)
 
@@ -292,10 +302,10 @@ def _owning_notes(fleet: Fleet) -> Iterator[str]:
     if not (costing.ownership and costing.ownership.purchase):
         return
     purchase, years = costing.ownership.purchase, costing.ownership.finance.lifetime_years
+    chips = costing.paid_chips(fleet.chips.value, "owned")
     yield (
-        f"Owning pays off ${purchase.usd.value * fleet.chips.value:,.0f} over {years:g} years. "
+        f"Owning pays off ${purchase.usd.value * chips:,.0f} over {years:g} years. "
         f"It rests on {purchase.basis}."
     )
-    node = costing.chip.chips_per_node
-    if node and fleet.chips.value % node:
-        yield f"Chips are priced one by one, but {costing.chip.key} comes in servers of {node}."
+    if chips > fleet.chips.value:
+        yield f"{how_sold(costing.chip)} Owning pays for {chips}, and {fleet.chips.value:g} work."

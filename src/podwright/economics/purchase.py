@@ -37,6 +37,11 @@ def sold_together(chip: Accelerator) -> int:
     return max(server_chips(chip), (chip.fabric_domain or 1) if is_rack else 1)
 
 
+def how_sold(chip: Accelerator) -> str:
+    unit = "racks" if sold_together(chip) > server_chips(chip) else "servers"
+    return f"{chip.key} is sold in {unit} of {sold_together(chip)}."
+
+
 def purchase_of(chip: Accelerator, offers: Iterable[Offer]) -> Purchase | None:
     """The median seller's price. A bare chip's counts only where no server has one."""
     rows = [offer for offer in offers if offer.kind == "buy" and offer.item == chip.key]

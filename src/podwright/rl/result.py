@@ -104,7 +104,10 @@ def plan_of(priced: Priced, question: Question, rollouts: Rollouts) -> RlPlan:
     )
     busy_s = generating * phases.rollout_s + training * phases.training_s + chips * phases.sync
     hours = step_s * (question.steps or 1) / SECONDS_PER_HOUR
-    paid, days = bill(question.costing, chips, hours), question.steps and hours / 24
+    paid, days = (
+        bill(question.costing, question.costing.paid_chips(chips), hours),
+        question.steps and hours / 24,
+    )
     cost = question.steps and paid.cost_usd
     time_s = {name: float(part_s) for name, part_s in phases._asdict().items() if part_s}
     return RlPlan(

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from podwright.base.units import HOURS_PER_MONTH, SECONDS_PER_HOUR
+from podwright.base.units import HOURS_PER_MONTH
 from podwright.economics.costing import Costing
 from podwright.serving.answer.fleet import FleetOption
-from podwright.serving.search.day import hours_of
+from podwright.serving.search.day import first_hour, hours_of
 from podwright.serving.traffic import HOURS
 
 
@@ -31,12 +31,10 @@ def day_plan(option: FleetOption, costing: Costing) -> DayPlan | None:
     if not (hours := hours_of(option.fleet)):
         return None
     mean_chips, rent = sum(hour.chips for hour in hours) / len(hours), costing.hourly_rent
-    log = option.fleet.traffic.log
-    first = round((log.start_s + log.requests.arrival_s[0]) / SECONDS_PER_HOUR) if log else 0
     return DayPlan(
         hours=tuple(
             HourPlan(hour=place % HOURS, requests_per_s=rate, chips=chips, meets_targets=holds)
-            for place, (rate, chips, holds) in enumerate(hours, first)
+            for place, (rate, chips, holds) in enumerate(hours, first_hour(option.fleet.traffic))
         ),
         mean_chips=mean_chips,
         usd_per_month=option.usd_per_hour and option.usd_per_hour * HOURS_PER_MONTH,

@@ -91,15 +91,15 @@ def hosting_for(
 
 def _to_host(option: FleetOption, costing: Costing, day: DayPlan | None) -> Fleet:
     """Two pools grow together, so they count as one replica."""
-    fleet, ends = option.fleet, (option.chips, *option.chips_range)
+    fleet, needed = option.fleet, option.needed
     in_use = max(replicas_in_use(pool) / pool.replicas for pool in fleet.sized or fleet.pools)
     replicas = 1 if fleet.prefill else fleet.pool.replicas
     return Fleet(
         costing=costing,
-        chips=Figure(option.chips, min(ends), max(ends)),
+        chips=Figure(needed.value, min(needed.value, needed.low), needed.high),
         replica_chips=sum(p.replicas * p.server.layout.chips for p in fleet.pools) // replicas,
         spare_replicas=option.spare_replicas,
-        needed_share=day.mean_chips / option.chips if day else 1,
+        needed_share=day.mean_chips / needed.value if day else 1,
         replica_requests_per_s=option.requests_per_s / (replicas * in_use),
         chip_is_measured=option.chip_is_measured,
     )

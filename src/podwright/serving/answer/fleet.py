@@ -13,6 +13,7 @@ from podwright.base.units import SECONDS_PER_HOUR
 from podwright.economics.bill import bill
 from podwright.economics.costing import Costing
 from podwright.economics.footprint import Footprint, footprint
+from podwright.economics.purchase import how_sold
 from podwright.serving.answer.costs import fleet_costs
 from podwright.serving.answer.replica_fit import ReplicaFit, replica_fit
 from podwright.serving.cost.step import Step
@@ -103,6 +104,7 @@ class FleetOption(Printed):
     replica: ReplicaFit = field(repr=False)  # its keys stand beside these
     prefill: ReplicaFit | None
     warnings: tuple[str, ...]
+    needed: Figure = field(repr=False)  # chips, before they are rounded to whole servers
     fleet: Fleet = field(repr=False, compare=False)
 
     def _printed(self) -> dict[str, Any]:
@@ -145,13 +147,16 @@ def fleet_option(fleet: Fleet, costing: Costing, *, best: bool) -> FleetOption:
     busy *= (
         sum(activity_at(each.server, mix, batch) * each.chips for each in fleet.pools) / fleet.chips
     )
-    chips, slow_chips = _chips(fleet, trust, best=best)
+    needed, slow_chips = _chips(fleet, trust, best=best)
     # Under a rate that it keeps up with, a slower fleet serves the same tokens with more chips.
     speed = trust.throughput if load.users or load.requests or overloaded else (1, 1)
     served = Figure(1, *speed) * rate
     hours = Figure(1, *speed).inverse() * (pool.job_s / SECONDS_PER_HOUR) if load.requests else None
-    paid = exactly(fleet.chips) if load.users or load.requests else chips
-    site = footprint(costing, fleet.chips, 1, busy)
+    paid_chips = costing.paid_chips(fleet.chips)
+    chips = Figure(paid_chips, *map(costing.paid_chips, needed.range))
+    busy *= fleet.chips / paid_chips
+    paid = exactly(paid_chips) if load.users or load.requests else chips
+    site = footprint(costing, paid_chips, 1, busy)
     missed = () if overloaded else (*_missed(fleet), *(["rack_kw"] if site.rack_problem else []))
     judged = bool(traffic.targets or load.deadline_s or site.rack_problem)
     lone = Load(input_tokens=load.input_tokens, output_tokens=load.output_tokens, length_spread=0)
@@ -160,8 +165,9 @@ def fleet_option(fleet: Fleet, costing: Costing, *, best: bool) -> FleetOption:
     return FleetOption(
         chip=fits[0].chip,
         chips=fleet.chips,
-        chips_range=(int(chips.low), int(chips.high)),
-        chips_at_slow_end=slow_chips,
+        chips_range=(int(chips.low), int(chips.high)) if fleet.sized else (fleet.chips,) * 2,
+        chips_at_slow_end=slow_chips and costing.paid_chips(slow_chips),
+        needed=needed,
         chance=chance_of(fleet.pools),
         spare_replicas=load.spare_replicas,
         verdict=_verdict(fleet, overloaded=overloaded, missed=bool(missed), judged=judged),
@@ -181,12 +187,12 @@ def fleet_option(fleet: Fleet, costing: Costing, *, best: bool) -> FleetOption:
         prompt_share=prompt_share,
         step_parts_ms=step_parts_ms(pool.server, mix, batch, token_s),
         transfer_ms=float(fleet.pools[-1].server.transfer_s(mix.input)) * 1e3 or None,
-        bound_usd=bill(costing, fleet.chips, hours.value if hours else 1).bound_usd,
+        bound_usd=bill(costing, paid_chips, hours.value if hours else 1).bound_usd,
         footprint=site,
         chip_is_measured=trust.chip_is_measured,
         replica=fits[0],
         prefill=fits[1] if fleet.prefill else None,
-        warnings=(*trust.warnings, *_warnings(fleet, used, trust)),
+        warnings=(*trust.warnings, *_warnings(fleet, used, trust), *_idle(fleet, costing)),
         fleet=fleet,
         **keyed(
             requests_per_s=served,
@@ -198,7 +204,7 @@ def fleet_option(fleet: Fleet, costing: Costing, *, best: bool) -> FleetOption:
             costing,
             busy=busy,
             chips=chips,
-            job_chip_hours=hours and hours * fleet.chips,
+            job_chip_hours=hours and hours * paid_chips,
             request_chip_hours=paid * served.inverse() * (1 / SECONDS_PER_HOUR),
             billed_tokens=mix.output if writes else mix.input,
             all_tokens=mix.input + mix.output * writes,
@@ -265,14 +271,14 @@ def _latencies(fleet: Fleet, traffic: Traffic, trust: ServingTrust) -> dict[str,
 
 def _chips(fleet: Fleet, trust: ServingTrust, *, best: bool) -> tuple[Figure, int | None]:
     (fast, slow), (least, most) = trust.tpot, trust.throughput
-    low = high = fleet.chips
+    low = high = chips = fleet.used_chips if fleet.sized else fleet.chips
     reachable = bool(fleet.sized)
     for pool in fleet.sized:
         size, more = pool.server.layout.chips, replicas_if(pool, slow, least, confirmed=best)
         low += ((replicas_if(pool, fast, most, confirmed=False) or 1) - pool.replicas) * size
         high += ((more or math.ceil(pool.replicas / least)) - pool.replicas) * size
         reachable &= more is not None
-    return Figure(fleet.chips, low, high), high if reachable else None
+    return Figure(chips, low, high), high if reachable else None
 
 
 def _limit(fleet: Fleet, batch: float, prompt_share: float, *, is_simulated: bool) -> Limit:
@@ -330,8 +336,13 @@ def _warnings(fleet: Fleet, used: float | None, trust: ServingTrust) -> Iterator
     elif used and trust.throughput[0] <= used < 1 and not fleet.sized:
         yield "At the slow end of the range, these chips are overloaded."
     yield from _queue_with_headroom(fleet)
-    if idle_chips := fleet.chips - fleet.used_chips:
-        yield f"{idle_chips} of the {fleet.chips} chips stay idle, and are paid for."
+
+
+def _idle(fleet: Fleet, costing: Costing) -> Iterator[str]:
+    paid = costing.paid_chips(fleet.chips)
+    if idle_chips := paid - fleet.used_chips:
+        said = f"{idle_chips} of the {paid} chips stay idle, and are paid for."
+        yield f"{how_sold(costing.chip)} {said}" if costing.paid_chips(1) > 1 else said
 
 
 def _queue_with_headroom(fleet: Fleet) -> Iterator[str]:

@@ -54,7 +54,7 @@ def serving_plan(question: Question) -> ServingPlan:
         return _fit_plan(_with_one_layout(question, sum(lone.longest)), lone)
     demand = within_context(demand, setup.model)
     question = _with_one_layout(question, demand.traffic.longest)
-    layouts = cache(partial(_layouts, setup=setup, traffic=demand.traffic))
+    layouts = cache(partial(layouts_on, setup=setup, traffic=demand.traffic))
     if question.is_open:
         return _fleet_plan(question, layouts, demand)
     held = max(
@@ -69,7 +69,7 @@ def serving_plan(question: Question) -> ServingPlan:
     return _fleet_plan(question, layouts, within(demand, held, "cache", "the largest cache", cure))
 
 
-def _layouts(site: Site, setup: Setup, traffic: Traffic) -> list[Server]:
+def layouts_on(site: Site, setup: Setup, traffic: Traffic) -> list[Server]:
     return servers_on(site, setup, traffic.longest, traffic.load.users or MOST_SLOTS)
 
 
@@ -242,7 +242,9 @@ def _fleet_plan(question: Question, layouts: Layouts, demand: Demand) -> Serving
         benchmarks=()
         if best.prefill
         else suggested_benchmarks(best.replica.server, traffic.mix, best.mean_batch),
-        saving=saving_of(best.fleet, question.setup, partial(_within, question, home, traffic))
+        saving=saving_of(
+            best.fleet, question.setup, partial(_within, question, home, costing, traffic)
+        )
         if searched
         else None,
         hosting=hosting_for(question, hosts, day, ruled_out) if hosted else None,
@@ -258,13 +260,17 @@ def _search(
     if not question.is_open:
         long_log = traffic.log is not None and len(traffic.log.requests) > LONG_LOG_REQUESTS
         count = 1 if len(question.sites) > 1 or long_log else LAYOUTS_SHOWN
-        return {site: _fleets(question, site, layouts, traffic, count) for site in question.sites}
+        return {
+            site: _as_paid(fleets_for(question, site, layouts, traffic, count), costings[site])
+            for site in question.sites
+        }
     tried, headroom = list[Site](), headroom_from(question.options)
 
     def attempt(site: Site, most_chips: float) -> tuple[float, list[Fleet]] | None:
         # A job's larger fleet may be the cheaper.
         most_chips = MAX_CHIPS if traffic.load.requests else min(most_chips, MAX_CHIPS)
-        fleets = _fleets(question, site, layouts, traffic, 1, most_chips)
+        fleets = fleets_for(question, site, layouts, traffic, 1, most_chips)
+        fleets = _as_paid(fleets, costings[site])
         return None if isinstance(fleets, Failure) else (fleets[0].paid_chips, fleets)
 
     def bounds(site: Site) -> Iterator[float]:
@@ -278,7 +284,17 @@ def _search(
     return {fastest: Failure(fastest, layouts(fastest), traffic.with_headroom(headroom))}
 
 
-def _fleets(
+def _as_paid(fleets: list[Fleet] | Failure, costing: Costing) -> list[Fleet] | Failure:
+    """A fleet that is sized to be bought has whole servers."""
+    if isinstance(fleets, Failure):
+        return fleets
+    return [
+        replace(each, given_chips=costing.paid_chips(each.chips)) if each.sized else each
+        for each in fleets
+    ]
+
+
+def fleets_for(
     question: Question,
     site: Site,
     layouts: Layouts,
@@ -296,10 +312,16 @@ def _fleets(
 
 
 def _within(
-    question: Question, site: Site, traffic: Traffic, setup: Setup, most_chips: float
+    question: Question,
+    site: Site,
+    costing: Costing,
+    traffic: Traffic,
+    setup: Setup,
+    most_chips: float,
 ) -> Fleet | None:
-    layouts = cache(partial(_layouts, setup=setup, traffic=traffic))
-    fleets = _fleets(replace(question, setup=setup), site, layouts, traffic, 1, most_chips)
+    layouts = cache(partial(layouts_on, setup=setup, traffic=traffic))
+    fleets = fleets_for(replace(question, setup=setup), site, layouts, traffic, 1, most_chips)
+    fleets = _as_paid(fleets, costing)
     return None if isinstance(fleets, Failure) else fleets[0]
 
 

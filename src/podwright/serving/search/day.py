@@ -25,9 +25,9 @@ class Hour(NamedTuple):
 
 def hours_of(fleet: Fleet) -> list[Hour]:
     """Empty unless the fleet was sized, for users in a day or for a log of some hours."""
-    if not (fleet.sized and (asked := list(_hourly(fleet.traffic)))):
+    if not (fleet.sized and (asked := list(hourly(fleet.traffic)))):
         return []
-    fixed = fleet.chips - sum(pool.chips for pool in fleet.sized)
+    fixed = fleet.used_chips - sum(pool.chips for pool in fleet.sized)
     found = []
     for traffic, *pools in zip(asked, *map(_needs, fleet.sized), strict=True):
         own = (pool or whole for pool, whole in zip(pools, fleet.sized, strict=True))
@@ -36,9 +36,15 @@ def hours_of(fleet: Fleet) -> list[Hour]:
     return found
 
 
+def first_hour(traffic: Traffic) -> int:
+    """Of the day, at which its hours begin."""
+    log = traffic.log
+    return round((log.start_s + log.requests.arrival_s[0]) / SECONDS_PER_HOUR) if log else 0
+
+
 def _needs(whole: Pool) -> list[Pool | None]:
     """For each hour. None where all the replicas do not suffice."""
-    hours, peak = list(_hourly(whole.traffic)), whole.traffic.peak_requests_per_s
+    hours, peak = list(hourly(whole.traffic)), whole.traffic.peak_requests_per_s
     if whole.traffic.log:
         return [_fewest(whole, each, whole.replicas, peak) for each in hours]
     # The same requests at a lower rate need no more replicas.
@@ -59,7 +65,7 @@ def _fewest(whole: Pool, hour: Traffic | None, most: int, peak_per_s: float) -> 
     return fewest(trials, whole.server, guess, 1, most)
 
 
-def _hourly(traffic: Traffic) -> Iterator[Traffic | None]:
+def hourly(traffic: Traffic) -> Iterator[Traffic | None]:
     """None for an hour without requests. Of a log of several days, each hour's busiest."""
     if day := traffic.load.day:
         yield from (traffic.times(share) if share > 1e-6 else None for share in day.shares.tolist())
