@@ -1,3 +1,4 @@
+from .api.buying import buy as buy
 from .api.campaign import compare as compare
 from .api.campaign import plan_campaign as plan_campaign
 from .api.engine import attention_weights as attention_weights
@@ -31,6 +32,9 @@ from .base.errors import InputError as InputError
 from .base.errors import NoPlanError as NoPlanError
 from .base.errors import PodwrightError as PodwrightError
 from .base.errors import RunError as RunError
+from .buying.options import BuyOptions as BuyOptions
+from .buying.result import BuyingPower as BuyingPower
+from .buying.result import BuyPlan as BuyPlan
 from .campaign.comparison import Comparison as Comparison
 from .campaign.options import CampaignOptions as CampaignOptions
 from .campaign.result import Campaign as Campaign

@@ -10,8 +10,7 @@ from podwright.base.files import Source
 from podwright.base.options import flag
 from podwright.base.results import plain
 from podwright.base.units import SECONDS_PER_DAY
-from podwright.base.words import rounded_up
-from podwright.campaign.limits import UNITS, Check, Limit, Limits
+from podwright.campaign.limits import UNITS, Check, Limit, Limits, typed_amount
 from podwright.campaign.phases import Planner, Stepped, named, step
 from podwright.campaign.result import Campaign, Size, Sizing
 from podwright.campaign.sizing import (
@@ -237,11 +236,4 @@ def _impossible(
 
 
 def _typed(limit: Limit, value: float, *, up: bool = False) -> str:
-    """A limit as a user would write it."""
-    units = {
-        "deadline": ((1, "d"), (1 / 24, "h"), (1 / SECONDS_PER_DAY, "s")),
-        "budget": ((1e9, "B"), (1e6, "M"), (1e3, "k"), (1, "")),
-        "max_power": ((1, "MW"), (1e-3, "kW")),
-    }[limit]
-    size, unit = next((pair for pair in units if value >= pair[0]), units[-1])
-    return f"{flag(limit)} {rounded_up(value / size) if up else value / size:g}{unit}"
+    return f"{flag(limit)} {typed_amount(value, UNITS[limit], up=up)}"

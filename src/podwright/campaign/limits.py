@@ -11,6 +11,7 @@ from podwright.base.units import (
     parse_power_w,
     parse_usd,
 )
+from podwright.base.words import rounded_up
 
 Limit = Literal["deadline", "budget", "max_power"]
 UNITS: dict[Limit, str] = {"deadline": "days", "budget": "usd", "max_power": "mw"}
@@ -55,3 +56,14 @@ def limits_from(
             "--percentile is for a limit such as --deadline. Add one, or leave it out."
         )
     return Limits(most=most, percentile=int(one_of("--percentile", percentile, ("50", "90"))))
+
+
+def typed_amount(value: float, unit: str, *, up: bool = False) -> str:
+    """So many of one of the `UNITS`, as a user would write them."""
+    sizes = {
+        "days": ((1, "d"), (1 / 24, "h"), (1 / SECONDS_PER_DAY, "s")),
+        "usd": ((1e9, "B"), (1e6, "M"), (1e3, "k"), (1, "")),
+        "mw": ((1, "MW"), (1e-3, "kW")),
+    }[unit]
+    size, suffix = next((pair for pair in sizes if value >= pair[0]), sizes[-1])
+    return f"{rounded_up(value / size) if up else value / size:g}{suffix}"

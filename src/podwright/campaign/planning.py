@@ -119,7 +119,7 @@ def conditions_for(question: Question, chips: Sequence[Accelerator]) -> Conditio
     return Conditions(
         assumed=assumptions_from(cast(FailureOptions, failures), spot=costings[0].terms == "spot"),
         costings=dict(zip(by_key, costings, strict=True)),
-        start=_start(others.get("start", date.today())),
+        start=start_from(others.get("start", date.today())),
     )
 
 
@@ -128,7 +128,7 @@ def shared_notes(question: Question, conditions: Conditions) -> tuple[str, ...]:
     return (*question.notes, *dict.fromkeys(on_costs))
 
 
-def _start(value: object) -> date:
+def start_from(value: object) -> date:
     try:
         day = read_date(str(value))
     except InputError as error:

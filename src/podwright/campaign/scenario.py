@@ -24,7 +24,8 @@ _OPTIONS = tuple(CampaignOptions.__annotations__)
 _OF_A_PHASE = (*Options.__annotations__, "on", "step_time")
 _OF_A_MODEL = {"base", "layers", "width"}
 _PER_CHIP = ("price", "buy_price", "watts")
-_NAMES = ("model", "on", "profile", "prices", "name")
+_MODELS = ("model", "draft", "critic", "reward_model")
+_NAMES = (*_MODELS, "on", "profile", "prices", "name", "trace", "lengths")
 # Two ways to say one thing: whoever gives one overrides both.
 _TWINS = {"batch": "batch_tokens", "batch_tokens": "batch", "region": "carbon", "carbon": "region"}
 _OF_THE_JOB = {
@@ -138,17 +139,15 @@ def _read(model: ModelSource) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     if not (path and path.suffix.lower() == ".toml" and path.is_file()):
         return {"model": model}, []
     content = read_toml(path)
+    if content.keys() & {"serve", "train", "rl"}:
+        raise InputError(f"{path} lists a site's workloads. Run `podwright buy {path}`.")
     if "model" not in content and content.keys() & _OF_A_MODEL:
         return {"model": model}, []
-    version, tables = content.pop("version", VERSION), content.pop("phases", [])
-    if type(version) is not int or version < 1:
-        raise InputError(f"{path}: version is {quoted(version)}. Write version = {VERSION}.")
-    if version > VERSION:
-        raise InputError(
-            f"{path} is a scenario of version {quoted(version)}, and this release reads up to "
-            f"version {VERSION}. Upgrade Podwright."
-        )
-    top = _checked(content, (*_OPTIONS, "model", "on", "version", "phases"), path, str(path))
+    check_version(content.pop("version", VERSION), path)
+    tables = content.pop("phases", [])
+    top = checked_keys(
+        content, (*_OPTIONS, "model", "on", "version", "phases"), path.parent, str(path)
+    )
     if "model" not in top:
         raise InputError(
             f"{path} is neither a scenario nor a model's spec. A scenario has a key like "
@@ -163,25 +162,40 @@ def _read(model: ModelSource) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     return top, [_phase(table, path, place) for place, table in enumerate(tables, 1)]
 
 
+def check_version(version: object, origin: Path | str) -> None:
+    if type(version) is not int or version < 1:
+        raise InputError(f"{origin}: version is {quoted(version)}. Write version = {VERSION}.")
+    if version > VERSION:
+        raise InputError(
+            f"{origin} is a scenario of version {quoted(version)}, and this release reads up to "
+            f"version {VERSION}. Upgrade Podwright."
+        )
+
+
+def key_name(key: object) -> str:
+    """A key may be typed as its flag is, and in any letter case."""
+    return short_name(re.sub(r"[\s-]+", "_", str(key).strip(" -").lower()))
+
+
 def _phase(table: dict[str, Any], path: Path, place: int) -> dict[str, Any]:
     origin = f"{path}, phase {place}"
     for name in table.keys() & {*_OPTIONS, "model"} - {*_OF_A_PHASE}:
         raise InputError(f"{origin}: {name} is for the whole run. Move it above [[phases]].")
     if isinstance(table.get("on"), list):
         raise InputError(f"{origin}: on is a list. Give one cluster.")
-    checked = _checked(table, (*_OF_A_PHASE, "name"), path, origin)
+    checked = checked_keys(table, (*_OF_A_PHASE, "name"), path.parent, origin)
     if "tokens" not in checked:
         raise InputError(f'{origin}: the key tokens is missing. Add it like tokens = "800B".')
     return {"name": str(place)} | checked
 
 
-def _checked(
-    table: Mapping[str, Any], known: Sequence[str], path: Path, origin: str
+def checked_keys(
+    table: Mapping[str, Any], known: Sequence[str], folder: Path, origin: str
 ) -> dict[str, Any]:
     """Known keys with plain values, and paths taken from the file's folder."""
     checked: dict[str, Any] = {}
     for key, value in table.items():
-        name = short_name(key)
+        name = key_name(key)
         if name in checked:
             raise InputError(f"{origin}: {key} and another key both mean {name}. Keep one.")
         if name not in known:
@@ -195,7 +209,7 @@ def _checked(
             texts = value if several else [value]
             if not all(isinstance(text, str) and text.strip() for text in texts):
                 raise InputError(f"{origin}: {name} is {quoted(value)}. Give text in quotes.")
-            found = [_beside(path.parent, name, text) for text in texts]
+            found = [_beside(folder, name, text) for text in texts]
             checked[name] = found if several else found[0]
     return checked
 
@@ -209,8 +223,8 @@ def _beside(folder: Path, key: str, text: str) -> str:
         if file is None or existing_path(joined(text)):  # it may be called 8xh100.toml
             return joined(text) if file else text
         return f"{file[1] or ''}{joined(file[2])}{file[3] or ''}"
-    if key == "model":
-        is_path = text.lower().endswith((".json", ".toml")) or text.startswith(".")
+    if key in (*_MODELS, "lengths"):  # a name, or else a file
+        is_path = text.lower().endswith((".json", ".toml", ".csv")) or text.startswith(".")
         found = not is_preset(text) and (is_path or existing_path(joined(text)))
         return joined(text) if found else text
     return text if key == "name" else joined(text)

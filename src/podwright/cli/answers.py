@@ -13,8 +13,9 @@ import podwright
 from podwright.base.errors import InputError
 from podwright.base.options import Option
 from podwright.base.results import Result
+from podwright.base.words import plural
 from podwright.cli.output import print_json, reported_errors, tell
-from podwright.cli.reporting import check_name, reports_for
+from podwright.cli.reporting import check_folder, check_name, reports_for
 
 FLAGS = {
     "details": Option(None, "Print the whole answer, not just one screen.", kind=bool),
@@ -76,6 +77,26 @@ def answer(call: Call) -> None:
         save_reports(result)
     saved = sum(call.given.get(name) is not None for name in ("out", "report", "csv"))
     call.show(result, told=saved + len(ledger.replaced))
+
+
+def buy(call: Call) -> None:
+    from podwright.cli.progress import progress_bar
+
+    folder, report, csv = (call.given.get(name) for name in ("out", "report", "csv"))
+    with reported_errors(call.as_json) as ledger:
+        save_reports = reports_for(call.context, report, csv)
+        if folder is not None:
+            check_folder(folder)
+        with progress_bar("Planning") as hear:
+            result = call.result(on_progress=hear)
+        save_reports(result)
+        if folder is not None:
+            if not isinstance(result, podwright.BuyPlan):
+                raise InputError("--out saves the workloads' plans, and there are no workloads.")
+            first, *others = result.save(folder)
+            tell(f"Saved {plural(1 + len(others), 'plan')} to export, such as {first}.")
+    told = sum(each is not None for each in (folder, report, csv)) + len(ledger.replaced)
+    call.show(result, told=told)
 
 
 def hardware(call: Call) -> None:

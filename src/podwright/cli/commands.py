@@ -88,6 +88,14 @@ PANELS = {
             saves="plan",
         ),
         Command(
+            "buy",
+            "buy",
+            "What to buy, commit to and rent for a site's workloads, or what some money buys.",
+            ("examples/site.toml --capex 5M --max-power 2MW --years 4", "--capex 5M"),
+            run=answers.buy,
+            own={"out": Option("FOLDER", "Save each workload's plan in it.")},
+        ),
+        Command(
             "scale budget",
             "scale_budget",
             "Turn FLOPs, dollars, or chips and days into a model's size, tokens and expected loss.",

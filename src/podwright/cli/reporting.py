@@ -78,6 +78,14 @@ def check_name(name: str | None) -> None:
         raise InputError(f"Cannot write {name}: its folder does not exist. Create that first.")
 
 
+def check_folder(name: str) -> None:
+    """That a folder of this name is there, or could be made."""
+    if not os.path.isdir(target := _resolved(name)):  # noqa: PTH112
+        if os.path.lexists(target):
+            raise InputError(f"Cannot write into {quoted(name)}: it is a file. Give a folder.")
+        check_name(name.rstrip("/" + os.sep))
+
+
 def _is_no_report(file: Path) -> bool:
     """In a folder that is read, only an earlier report may be replaced. A run keeps runs.csv."""
     is_report = file.suffix.lower() in _OWN_SUFFIXES and file.name != "runs.csv"

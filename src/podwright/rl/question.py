@@ -60,11 +60,15 @@ def question_from(
         job=job,
         pins=pins_from(job, options),
         margin=margin_from(options.get("memory_margin")),
-        steps=size_of(options, "steps", MAX_STEPS, binary=False),
+        steps=steps_from(options),
         costing=costing_for([cluster.chip], split_cost_options(options)[0])[0],
         profile=profile,
         has_table="lengths" in options,
     )
+
+
+def steps_from(options: Options) -> int | None:
+    return size_of(options, "steps", MAX_STEPS, binary=False)
 
 
 def job_from(model: ModelSpec, cluster: Cluster, options: Options, profile: Profile) -> RlJob:

@@ -17,7 +17,7 @@ from podwright.base.units import SECONDS_PER_DAY
 from podwright.serving.simulation.requests import LENGTH_SPREAD, WIDEST, Requests, varied
 
 HOURS = 24
-_BUSIEST_HOUR = 14
+BUSIEST_HOUR = 14
 # A shorter burst is a queue that drains. This long above capacity is overload.
 PEAK_S = 600
 RATES_PER_S = 1e-6, 1e6
@@ -56,7 +56,7 @@ class Day(Record):
     @property
     def shares(self) -> Floats:
         """Each hour's rate over the busiest one's: one swell, as sharp as the peak makes it."""
-        below = np.cos(np.abs(np.arange(HOURS) - _BUSIEST_HOUR) * math.tau / HOURS).round(12) - 1
+        below = np.cos(np.abs(np.arange(HOURS) - BUSIEST_HOUR) * math.tau / HOURS).round(12) - 1
         low, high = 0.0, 512.0
         for _ in range(48):
             middle = (low + high) / 2

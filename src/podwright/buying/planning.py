@@ -1,0 +1,191 @@
+"""From a site's workloads to the cheapest way to run them, with its rivals and its risks."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from podwright.base.notes import on_method
+from podwright.base.words import listed
+from podwright.buying.account import Account
+from podwright.buying.market import PLACES, Place, Supply
+from podwright.buying.mix import Mix, Rules
+from podwright.buying.needs import Workload
+from podwright.buying.no_mix import no_mix
+from podwright.buying.option import option_of
+from podwright.buying.question import Question, measured_for
+from podwright.buying.result import Binding, BuyOption, BuyPlan, Way
+from podwright.buying.risk import chances_of, drawn_usd, flips_of, risks_of
+from podwright.buying.search import MOST_MIXES, Search
+from podwright.buying.workloads import Service
+
+Progress = Callable[[float, str], None]  # the share that is done, and what is at hand
+
+_WORTH_LIFTING = 0.01  # of the total
+
+
+def buy_plan(question: Question, on_progress: Progress | None = None) -> BuyPlan:
+    workloads, rules = question.workloads, question.rules
+    supplies = [
+        s for key, s in question.market.supplies.items() if any(key in w.chips for w in workloads)
+    ]
+    tell, tightenings = on_progress or (lambda *_: None), 0
+
+    def on_tighten(workload: Workload, supply: Supply) -> None:
+        nonlocal tightenings
+        tightenings += 1
+        # How many there will be is not known. Usually, it is about one for each pair.
+        pairs = sum(len(each.chips) for each in workloads)
+        tell(-math.expm1(-2 * tightenings / pairs), f"{workload.name} on {supply.key}")
+
+    search = Search(
+        workloads=workloads, supplies=supplies, calendar=question.calendar, on_tighten=on_tighten
+    )
+    mixes = search.best(rules, question.second_chip_saves, MOST_MIXES)
+    if not mixes:
+        raise no_mix(question, search)
+    pure = {place: _all_in(place, search, mixes[0]) for place in PLACES}
+    # One that is cheaper has a further kind of chip, which saves too little.
+    mixes += [m for m in pure.values() if m and _may_win(m, rules) and m.value >= mixes[0].value]
+    distinct = {(m.choices, frozenset(m.lots.items())): m for m in reversed(mixes)}.values()
+    ranked = sorted(distinct, key=lambda mix: (mix is not mixes[0], mix.value))
+    accounts = [Account(question, mix) for mix in ranked]
+    tell(1, "the risks")
+    drawn, chances = drawn_usd(accounts), chances_of(accounts[0])
+    wins = np.bincount(drawn.argmin(axis=0), minlength=len(accounts)) / drawn.shape[1]
+    options = [
+        option_of(each, drawn[at], float(wins[at]) if accounts[1:] else None, () if at else chances)
+        for at, each in enumerate(accounts)
+    ]
+    by_place = {place: mix and option_of(Account(question, mix)) for place, mix in pure.items()}
+    renting, known = by_place["hourly"], [each for each in chances if each is not None]
+    return BuyPlan(
+        **shared_keys(question, supplies),
+        options=tuple(options),
+        chance=math.prod(known) if known else None,
+        ways=tuple(
+            Way(
+                place=place,
+                option=by_place[place],
+                exceeds=_exceeded(mix, rules) if mix else (),
+                has_old_price=bool(mix and not all(lot.is_current for lot in mix.lots)),
+                break_even_month=_break_even(by_place[place], renting),
+            )
+            for place, mix in pure.items()
+        ),
+        break_even_month=_break_even(options[0], renting),
+        flips=tuple(flips_of(accounts)),
+        risks=tuple(risks_of(accounts)),
+        binding=_binding(search, rules, ranked[0]),
+        second_chip_saves=question.second_chip_saves,
+        warnings=tuple(dict.fromkeys(_warnings(accounts[0], supplies))),
+        notes=(*question.notes, *on_method(*_METHOD)),
+    )
+
+
+_METHOD = (
+    "Hardware is paid in full with interest, and nothing is counted for its resale. A commitment "
+    "is paid in full too.",
+    "Prices stay as they are today, and a later purchase is of today's chip. Taxes, storage, "
+    "traffic between sites, delivery times and porting software are left out.",
+    "Serving is sized hour by hour with its headroom and spares, and steps up once a year. "
+    "Replicas start and stop at no cost.",
+    "A job holds its chips from its start to its deadline. It is sized to be in time at the slow "
+    "end of its 80% range.",
+)
+
+
+def shared_keys(question: Question, compared: Sequence[Supply]) -> dict[str, Any]:
+    rules, market = question.rules, question.market
+    unmeasured = (key for key, supply in market.supplies.items() if supply not in compared)
+    return {
+        "years": question.years,
+        "most_capex_usd": rules.capex_usd if rules.capex_usd < math.inf else None,
+        "most_mw": rules.peak_w / 1e6 if rules.peak_w < math.inf else None,
+        "chips_compared": tuple(each.key for each in compared),
+        "left_out": dict.fromkeys(unmeasured, "no such run was measured on it") | market.left_out,
+    }
+
+
+def _all_in(place: Place, search: Search, best: Mix) -> Mix | None:
+    """Whatever the limits. Without a current price for a commitment, an old one shows its place."""
+    sets = _sets(search, best)
+    for old_prices in (False, True) if place == "committed" else (False,):
+        rules = Rules(only=place, old_prices=old_prices)
+        for mix in search.cheapest(sets, rules, 1):
+            return mix if any(use.place == place for use in mix.uses) else None
+    return None
+
+
+def _sets(search: Search, best: Mix) -> list[list[Supply]]:
+    """Each chip alone, and those of the best mix."""
+    own = [each for each in search.supplies if each.key in best.chips]
+    return [*([each] for each in search.supplies), *([own] if own[1:] else [])]
+
+
+def _exceeded(mix: Mix, rules: Rules) -> tuple[Literal["capex", "max_power"], ...]:
+    over: dict[Literal["capex", "max_power"], bool] = {
+        "capex": mix.total("capex_usd") > rules.capex_usd,
+        "max_power": mix.total("peak_w") > rules.peak_w,
+    }
+    return tuple(name for name, is_over in over.items() if is_over)
+
+
+def _may_win(mix: Mix, rules: Rules) -> bool:
+    return not _exceeded(mix, rules) and all(lot.is_current for lot in mix.lots)
+
+
+def _break_even(option: BuyOption | None, renting: BuyOption | None) -> int | None:
+    """0 where it is never the dearer."""
+    if not (option and renting and option.total_usd < renting.total_usd):
+        return None
+    dearer = np.flatnonzero(np.greater(option.cumulative_usd, renting.cumulative_usd))
+    return int(dearer[-1]) + 1 if len(dearer) else 0
+
+
+def _binding(search: Search, rules: Rules, best: Mix) -> Binding | None:
+    free = replace(rules, capex_usd=math.inf, peak_w=math.inf)
+    below = best.value * (1 - _WORTH_LIFTING)
+    for mix in search.cheapest(_sets(search, best), free, 1, below) if free != rules else ():
+        return Binding(
+            limits=_exceeded(mix, rules),
+            capex_usd=mix.total("capex_usd"),
+            peak_mw=mix.total("peak_w") / 1e6,
+            saves_usd=best.value - mix.value,
+        )
+    return None
+
+
+def _warnings(best: Account, compared: Sequence[Supply]) -> Iterator[str]:
+    question = best.question
+    for table, workload, choice in zip(
+        question.tables, question.workloads, best.mix.choices, strict=True
+    ):
+        if choice.chip and choice.chip not in measured_for(table.kind, question.profile):
+            yield f"No run like {table.name} was measured on {choice.chip}."
+        if choice.chip:
+            supply = best.supply(choice.chip)
+            yield from (f"{table.name}: {each}" for each in workload.warnings(supply, choice.run))
+        elif isinstance(workload, Service) and workload.traffic.targets:
+            yield (
+                "An API promises none of your latency targets. private = true keeps a workload "
+                "off it."
+            )
+    for chip, terms in best.prices():
+        if terms != "api" and (chip, terms) in question.market.old_prices:
+            price = best.supply(chip).quote(terms)
+            yield f"The price of {chip} is no current offer: {price.label}. Get a quote."
+    yield from unused_quotes(question, compared)
+
+
+def unused_quotes(question: Question, compared: Sequence[Supply]) -> Iterator[str]:
+    keys = {each.key for each in compared}
+    if unused := [key for key in question.market.quoted if key not in keys]:
+        yield (
+            f"Your price of {listed(unused)} was not used. --on any --on {unused[0]} lets a chip "
+            "take part, also without measured runs."
+        )
+    if misfits := [each.misfit for each in compared if each.misfit]:
+        yield f"The site's racks rule out some purchases: {listed(misfits)}."
