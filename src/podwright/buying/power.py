@@ -35,7 +35,7 @@ _METHOD = (
     "Serving is llama-3-70b in bf16, with 2,048 tokens in and 256 out. Nine requests in ten get "
     "their first token within 1 s and each next within 50 ms, also with 20% more traffic.",
     "Training has 512 sequences of 8,192 tokens a step, and counts failures. It is planned on the "
-    f"largest power of two of the chips, up to {_MOST_JOB_CHIPS}; the others work at the same rate.",
+    f"largest power of two of the chips, up to {_MOST_JOB_CHIPS}; the rest work at that rate.",
     "The total holds the purchase, interest, upkeep, space and electricity, with the chips always "
     "at work.",
 )

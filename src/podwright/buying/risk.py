@@ -82,7 +82,7 @@ def chances_of(account: Account) -> list[float | None]:
 
 
 def flips_of(accounts: Sequence[Account]) -> list[Turn]:
-    """For each cause, the least turn in each direction after which the first is not the cheapest."""
+    """For each cause, the least turn each way after which the first is not the cheapest."""
     rivals, flips = _rivals(accounts), list[Turn]()
     causes: list[tuple[Cause, Price | None, Floats, float]] = [
         *(("price", of, _FACTORS, 1) for of in _paid(accounts)),

@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from podwright.base.columns import Floats
+from podwright.base.columns import Floats, Ints
 from podwright.base.errors import InputError
 from podwright.base.files import Source
 from podwright.base.ranges import Range, factors_of
@@ -43,12 +43,14 @@ from podwright.serving.question.setup import headroom_from
 from podwright.serving.question.sites import site_for
 from podwright.serving.search.catalog import Layouts, chip_bounds
 from podwright.serving.search.chance import chance_of, trust_in
-from podwright.serving.search.day import first_hour, hourly, hours_of
+from podwright.serving.search.day import Stairs, first_hour, hourly, hours_of
 from podwright.serving.search.fleets import Failure, Fleet, replicas_in_use
 from podwright.serving.search.space import Site
 from podwright.serving.traffic import BUSIEST_HOUR, Traffic
 
 _MOST_RL_CHIPS = 2**14
+_LIKE_SIZE, _SOME_REPLICAS = 3, 4
+_MANY_CHIPS, _ROUNDING = 2**15, 0.98
 _MOST_RATES, _SHORT_OF_FULL = 8, 0.96
 
 
@@ -123,7 +125,7 @@ class Inference(Planned):
 
 @dataclass(kw_only=True, eq=False)
 class Service(Inference):
-    """Each year's fleet is sized for that year's traffic, and each hour's in its layout."""
+    """Live traffic, which steps up once a year."""
 
     years: int
     busy_hours: float = HOURS
@@ -188,41 +190,73 @@ class Service(Inference):
 
     def _on(self, supply: Supply) -> Iterator[Need]:
         growths = self.growths(self.years).tolist()
-        traffics = {g: self.traffic.times(g) if g != 1 else self.traffic for g in growths}
-        bounds = {growth: self._bounds(supply, each) for growth, each in traffics.items()}
-        at_peak_rate = {growth: next(each) for growth, each in bounds.items()}
-        found = {growth: self._at_least(chips, chips) for growth, chips in at_peak_rate.items()}
-
-        def need(*, is_known: bool = False) -> Need:
-            return Need(years=tuple(found[growth] for growth in growths), is_known=is_known)
-
-        yield need()
-        for growth, rest in bounds.items() if not self.question.prefill_pins else ():
-            if (steady := max(rest)) == math.inf:
-                break
-            found[growth] = self._at_least(at_peak_rate[growth], steady)
-        yield need()
-        for growth in sorted(traffics, reverse=True):
-            if isinstance(fleet := self._fleet(supply, traffics[growth]), Failure):
+        scales, least = sorted(set(growths)), self._least(supply, min(growths))
+        for chips in least:
+            found = {scale: Replicas(1, tuple(chips(scale).tolist())) for scale in scales}
+            yield Need(years=tuple(found[growth] for growth in growths))
+        is_plain = not (self.traffic.log or self.question.prefill_pins)
+        left = sorted(scales, key=lambda scale: abs(math.log(scale)))
+        while left:
+            planned = left[0] if left[0] == 1 else left[-1]
+            if isinstance(fleet := self._fleet(supply, self._times(planned)), Failure):
                 yield Need(is_known=True, why_not=unmet_on(*fleet).message)
                 return
-            self.fleets[supply.key, growth], found[growth] = fleet, self._replicas(fleet)
-            yield need(is_known=growth == min(traffics))
+            self.fleets[supply.key, planned] = fleet
+            # The first year's layout stays while the fleet is of a like size. Then the last's.
+            reach = _LIKE_SIZE if fleet.pool.replicas >= _SOME_REPLICAS else 1
+            reach = 1 if not is_plain else reach if planned == 1 else math.inf
+            near = [scale for scale in left if 1 / reach <= scale / planned <= reach]
+            left = [scale for scale in left if scale not in near]
+            counts = self._by_stairs(fleet, planned, near) if is_plain else [self._by_hours(fleet)]
+            size = fleet.chips if fleet.prefill else fleet.pool.server.layout.chips
+            for scale, own in zip(near, counts, strict=True):
+                own = np.maximum(own, np.ceil(chips(scale) / size)).astype(int)
+                found[scale] = Replicas(size, tuple(own.tolist()))
+                replicas = int(own.max()) - self.traffic.load.spare_replicas
+                pool = replace(fleet.pool, replicas=replicas, traffic=self._times(scale))
+                self.fleets.setdefault((supply.key, scale), Fleet(traffic=pool.traffic, pool=pool))
+            yield Need(years=tuple(found[growth] for growth in growths), is_known=not left)
 
-    def _at_least(self, at_peak_rate: float, at_busiest: float) -> Replicas:
-        # A log's hours differ in their requests too, so only its busiest has a bound.
-        by_rate = np.ceil(self.shares * at_peak_rate * (not self.traffic.log))
-        chips = np.where(self.shares == 1, math.ceil(at_busiest), by_rate)
-        return Replicas(1, tuple(chips.astype(int).tolist()))
+    def _times(self, scale: float) -> Traffic:
+        return self.traffic if scale == 1 else self.traffic.times(scale)
 
-    def _replicas(self, fleet: Fleet) -> Replicas:
+    def _least(self, supply: Supply, least_scale: float) -> Iterator[Callable[[float], Ints]]:
+        """Chips by hour, at some scale: by the chip's peak rate, and then by the steady state."""
+
+        def bound(each: float, always: float, at_peak: float) -> Callable[[float], Ints]:
+            def chips(scale: float) -> Ints:
+                # A log's hours differ in their requests too, so only its busiest has a rate.
+                by_rate = (self.shares == 1 if self.traffic.log else self.shares) * scale * each
+                floor = np.where(self.shares == 1, at_peak, always * (self.shares > 0))
+                return np.asarray(np.ceil(np.maximum(by_rate, floor)), int)
+
+            return chips
+
+        smallest_year = self._bounds(supply, self._times(least_scale))
+        by_rate = next(smallest_year) / least_scale
+        yield bound(by_rate, 1, 1)
+        if self.question.prefill_pins or (steady := [*smallest_year])[-1] == math.inf:
+            return
+        # Among so many, whole replicas hardly round the count up.
+        many = _MANY_CHIPS / steady[-1] * least_scale
+        unspared = replace(self.traffic, load=replace(self.traffic.load, spare_replicas=0))
+        each = max(self._bounds(supply, unspared.times(many))) / many * _ROUNDING
+        yield bound(each, steady[0], steady[-1])
+
+    def _by_stairs(self, fleet: Fleet, planned: float, scales: Sequence[float]) -> Floats:
+        """Replicas for each scale and hour."""
+        stairs, factors = Stairs(fleet.sized[0]), np.outer(scales, self.shares) / planned
+        counts = {factor: stairs.replicas(factor) for factor in np.unique(factors).tolist()}
+        is_open = self._through_the_day([1])
+        spared = np.vectorize(counts.get)(factors) + self.traffic.load.spare_replicas
+        return np.asarray(spared * is_open)
+
+    def _by_hours(self, fleet: Fleet) -> Floats:
         """Two pools stay together, as one replica."""
-        chips = fleet.chips if fleet.prefill else fleet.pool.server.layout.chips
+        size = fleet.chips if fleet.prefill else fleet.pool.server.layout.chips
         hours = [] if fleet.prefill else [hour.chips for hour in hours_of(fleet)]
-        needed = np.where(
-            self.shares == 1, fleet.chips, self._through_the_day(hours or [fleet.chips])
-        )
-        return Replicas(chips, tuple((needed // chips).astype(int).tolist()))
+        chips = self._through_the_day(hours or [fleet.chips])
+        return np.where(self.shares == 1, fleet.chips, chips) / size
 
     def _through_the_day(self, values: Sequence[float]) -> Floats:
         """A log of less than a day repeats. A part of a busy hour holds its chips for all of it."""

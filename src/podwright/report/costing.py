@@ -20,7 +20,7 @@ from podwright.report.text import (
     run_time_span,
 )
 
-_COOLING = {
+COOLING = {
     "air": "cooled by air",
     "rear-door": "too dense for plain air: rear-door exchangers or liquid",
     "liquid": "cooled by liquid",
@@ -147,7 +147,7 @@ def racks_line(f: Footprint) -> str:
     limit = f" under a limit of {f.site.rack_kw:g} kW" if f.site.rack_kw else ""
     each = f"each of {f.chips_per_rack} chip{'s' if f.chips_per_rack != 1 else ''}"
     load = f"{digits(f.rack_kw or 0)} kW{limit}"
-    return f"{f.racks:,}{span}, {each} and {load}, {_COOLING[f.cooling or 'air']}"
+    return f"{f.racks:,}{span}, {each} and {load}, {COOLING[f.cooling or 'air']}"
 
 
 def bound_in_words(terms: str, bound_usd: float | None) -> str:

@@ -87,6 +87,13 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[Cell]]  # numbers as numbers, unrounded
 
 
+class Brief(NamedTuple):
+    """For those who decide. It opens a report beside the first chart, and is all that prints."""
+
+    risks: Sequence[str]
+    blocks: Sequence[Block]
+
+
 class Citation(NamedTuple):
     text: str
     url: str = ""  # a link only if it is http or https
@@ -108,6 +115,7 @@ class Document:
     next_step: str = ""
     next_command: str = ""  # follows it, to be pasted
     details: Sequence[Block] = ()
+    brief: Brief | None = None  # in a report, in place of the summary
     draw: Callable[[], Iterable[Chart]] = tuple
     table: Callable[[], Table]
     notes: Sequence[str] = ()  # one screen has all but those `on_method`

@@ -13,6 +13,7 @@ from podwright.serving.search.sizing import fewest
 from podwright.serving.search.trials import Pool, Trials
 from podwright.serving.traffic import HOURS, Log, Traffic
 
+_STEP = 0.03  # of a count: a saving that is smaller is not looked for
 _LEAST_HOURS = 2  # of a log
 _LEAST_PART = 0.25  # of an hour at a log's end; less says too little
 
@@ -21,6 +22,44 @@ class Hour(NamedTuple):
     requests_per_s: float
     chips: int  # with the spares, and never fewer than a replica
     holds: bool  # or the whole fleet misses the targets in this hour, if not over the whole log
+
+
+class Stairs:
+    """The replicas of a sized pool's kind that more or less of its traffic needs.
+
+    A load that a replica bore it also bears among more, whose arrivals are smoother. So traffic is
+    best asked about in ascending order, and most counts then need no simulation.
+    """
+
+    def __init__(self, sized: Pool) -> None:
+        self._sized = sized
+        # Of each trial: its replicas, its factor on the traffic, and whether they sufficed.
+        self._tried = [(sized.replicas, 1.0, True)]
+        if sized.replicas > 1:
+            self._tried.append((sized.replicas - 1, 1.0, False))
+
+    def replicas(self, factor: float) -> int:
+        sized, traffic = self._sized, self._sized.traffic.times(factor)
+        while factor:
+            enough = min(max(n, _whole(n * factor / at)) for n, at, ok in self._tried if ok)
+            # A failure is taken to hold among up to twice as many, which errs on the safe side.
+            short = (
+                min(2 * n, math.floor(round(n * factor / at, 9)))
+                for n, at, ok in self._tried
+                if not ok
+            )
+            failed = min(max(short, default=0), enough - 1)
+            if enough - 1 - failed <= _STEP * enough:
+                return enough
+            guess = _whole(sized.replicas * factor)
+            count = guess if failed < guess < enough else (failed + enough) // 2
+            pool = Trials(traffic, sized.capacities).pool(sized.server, count)
+            self._tried.append((count, factor, pool.suffices))
+        return 1
+
+
+def _whole(replicas: float) -> int:
+    return math.ceil(round(replicas, 9))
 
 
 def hours_of(fleet: Fleet) -> list[Hour]:
@@ -47,20 +86,16 @@ def _needs(whole: Pool) -> list[Pool | None]:
     hours, peak = list(hourly(whole.traffic)), whole.traffic.peak_requests_per_s
     if whole.traffic.log:
         return [_fewest(whole, each, whole.replicas, peak) for each in hours]
-    # The same requests at a lower rate need no more replicas.
-    by_rate, last = {peak: whole}, whole
-    for each in sorted(filter(None, hours), key=lambda each: -each.requests_per_s):
-        if each.requests_per_s not in by_rate:
-            if last.replicas > 1:
-                last = _fewest(whole, each, last.replicas, peak) or last
-            by_rate[each.requests_per_s] = last
-    return [by_rate[each.requests_per_s] if each else replace(whole, replicas=1) for each in hours]
+    stairs = Stairs(whole)
+    shares = [each.requests_per_s / peak if each else 0 for each in hours]
+    counts = {share: stairs.replicas(share) for share in sorted(shares)}
+    return [replace(whole, replicas=counts[share]) for share in shares]
 
 
 def _fewest(whole: Pool, hour: Traffic | None, most: int, peak_per_s: float) -> Pool | None:
     if hour is None:
         return replace(whole, replicas=1)
-    trials = Trials(hour, None if hour.log else whole.capacities)
+    trials = Trials(hour)
     guess = math.ceil(whole.replicas * hour.requests_per_s / peak_per_s)
     return fewest(trials, whole.server, guess, 1, most)
 

@@ -1,0 +1,201 @@
+"""What to buy for a site's workloads: first for those who decide, then for the engineers."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from podwright.base.words import listed, plural, rounded_up
+from podwright.buying.result import BuyOption, BuyPlan
+from podwright.buying.risk import Turn
+from podwright.report.buying import tables
+from podwright.report.buying.charts import against_renting, charts_of
+from podwright.report.buying.words import (
+    WAYS,
+    chance,
+    flip_line,
+    limits,
+    power,
+    recommendation,
+    risk_line,
+)
+from podwright.report.costing import usd
+from podwright.report.document import (
+    Brief,
+    Cells,
+    Citation,
+    Document,
+    KeyFigure,
+    Listing,
+    Row,
+    percent,
+    ranged,
+    table_of,
+    under,
+    with_range,
+)
+from podwright.report.sources import chip_figures, price_citations
+from podwright.report.text import sentence
+
+_RISKS_SHOWN, _FLIPS_SHOWN = 3, 4
+_SURE = 0.5
+
+
+def document(plan: BuyPlan) -> Document:
+    best, within = plan.best, f", within {limits(plan)}" if limits(plan) else ""
+    risks = [risk_line(turn, plan) for turn in plan.risks]
+    flips = [flip_line(turn, plan) for turn in _nearest_first(plan.flips)]
+    is_sure = min(plan.chance or 1, best.chance_cheapest or 1) >= _SURE
+    pools = [tables.pools_table(best)] if best.pools else []
+    return Document(
+        title="What to buy",
+        question=f"{plural(len(best.workloads), 'workload')} over {plural(plan.years, 'year')}"
+        f"{within}, on {plural(len(plan.chips_compared), 'kind')} of chip",
+        answer=recommendation(best, plan.years),
+        tone="plain" if is_sure else "doubtful",
+        how_sure=[" ".join(_how_sure(plan))],
+        figures=lambda: _key_figures(plan),
+        summary=[
+            [
+                *tables.workload_rows(best),
+                *_ways(plan),
+                *_binding(plan),
+                *under("Flips", flips[:2]),
+                *under("Risks", risks[:_RISKS_SHOWN]),
+            ],
+        ],
+        brief=Brief(
+            risks=risks[:_RISKS_SHOWN] or ["None that was priced changes the cost."],
+            blocks=[
+                *tables.materials(best.pools),
+                *pools,
+                [
+                    *tables.money_rows(best),
+                    *tables.workload_rows(best),
+                    *_ways(plan),
+                    *_binding(plan),
+                    *under("Flips", flips[:_FLIPS_SHOWN]),
+                ],
+            ],
+        ),
+        warnings=plan.warnings,
+        next_step="--report board.html writes it up, and --out plans saves each workload's plan.",
+        details=[
+            *(_on_screen(each) for each in (*tables.materials(best.pools), *pools)),
+            list(tables.money_rows(best)),
+            tables.options_table(plan),
+            [
+                *under("All flips", flips if flips[2:] else ()),
+                *under("More risks", risks[_RISKS_SHOWN:]),
+            ],
+            list(tables.planner_rows(best)),
+            list(tables.catalog_rows(plan.chips_compared, plan.left_out)),
+        ],
+        draw=lambda: charts_of(plan),
+        table=lambda: table_of("The pools of each way", _rows(plan)),
+        notes=plan.notes,
+        sources=lambda: _sources(plan),
+    )
+
+
+def _how_sure(plan: BuyPlan) -> Iterator[str]:
+    best = plan.best
+    if best.total_usd_range and usd(best.total_usd_range[0]) != usd(best.total_usd_range[1]):
+        yield f"The 80% range is {' to '.join(map(usd, best.total_usd_range))}."
+    if best.chance_cheapest is not None:
+        ways = len(plan.options)
+        yield f"Its chance to be the cheapest of the {ways} best ways is {chance(best.chance_cheapest)}."
+    if plan.chance is not None:
+        yield f"Its chance to meet every target without further chips is {chance(plan.chance)}."
+
+
+def _key_figures(plan: BuyPlan) -> Iterator[KeyFigure]:
+    best, renting = plan.best, plan.ways[-1].option
+    yield ranged("Cost in all", best.total_usd, best.total_usd_range, usd)
+    of = "" if plan.most_capex_usd is None else f"of {usd(plan.most_capex_usd)}"
+    yield KeyFigure("Capital", usd(best.capex_usd) if best.capex_usd else "none", of)
+    running_usd = (best.total_usd - best.capex_usd) / plan.years
+    yield KeyFigure("Running cost", usd(running_usd), "a year, in the mean")
+    if best.peak_mw:
+        yield KeyFigure(
+            "Power", power(best.peak_mw), f"of {power(plan.most_mw)}" if plan.most_mw else ""
+        )
+    if renting and plan.break_even_month is not None:
+        when = f"from month {plan.break_even_month}" if plan.break_even_month else "from the start"
+        yield KeyFigure("Saved against renting", usd(renting.total_usd - best.total_usd), when)
+
+
+def _ways(plan: BuyPlan) -> Iterator[Row]:
+    said = []
+    for way in plan.ways:
+        if way.option:
+            remarks = [against_renting(way, plan)]
+            remarks += ["is over the limits"] if way.exceeds else []
+            remarks += ["is at an old price"] if way.has_old_price else []
+            aside = f" ({listed(own)})" if (own := list(filter(None, remarks))) else ""
+            said.append(
+                f"{WAYS[way.place]} {'' if said else 'alone costs '}{usd(way.option.total_usd)}{aside}"
+            )
+    if said:
+        yield "Instead", sentence(listed(said))
+
+
+def _binding(plan: BuyPlan) -> Iterator[Row]:
+    if binding := plan.binding:
+        needs = {
+            "capex": f"{usd(rounded_up(binding.capex_usd))} of capital",
+            "max_power": power(rounded_up(binding.peak_mw)),
+        }
+        more = listed([needs[name] for name in binding.limits])
+        yield "Limit", f"With {more}, it would cost {usd(binding.saves_usd)} less in all."
+
+
+def _nearest_first(flips: Sequence[Turn]) -> list[Turn]:
+    """The nearest of each cause, and then the rest."""
+
+    def distance(turn: Turn) -> float:
+        if turn.cause == "life":
+            return 2 / turn.value
+        return 2 * abs(turn.value) if turn.cause == "growth" else abs(math.log(turn.value))
+
+    ranked = sorted(flips, key=distance)
+    firsts = {turn.cause: turn for turn in reversed(ranked)}
+    return sorted(ranked, key=lambda turn: firsts[turn.cause] is not turn)
+
+
+def _on_screen(table: Listing) -> Listing:
+    """A report has it in its brief."""
+    return replace(table, is_charted=True)
+
+
+def _rows(plan: BuyPlan) -> Iterator[Cells]:
+    for rank, option in enumerate(plan.options, 1):
+        shared: Cells = {
+            "Way": rank,
+            **with_range("Total", "$", option.total_usd, option.total_usd_range),
+        }
+        yield from (shared | cells for cells in _pools(option))
+
+
+def _pools(option: BuyOption) -> Iterator[Cells]:
+    for pool in option.pools:
+        yield {
+            "Terms": pool.terms,
+            "Cost ($)": pool.total_usd,
+            "Chip": pool.chip,
+            "Chips": pool.chips,
+            "Servers": pool.servers,
+            "Capital ($)": pool.capex_usd,
+            "Peak (MW)": pool.peak_mw,
+            "In use (%)": percent(pool.utilization),
+            "Energy (MWh)": pool.energy_mwh,
+            "CO2e (t)": pool.co2e_tonnes,
+        }
+    if "api" in option.usd_by_part:
+        yield {"Terms": "api", "Cost ($)": option.usd_by_part["api"]}
+
+
+def _sources(plan: BuyPlan) -> Iterator[Citation]:
+    options = (plan.best, *(way.option for way in plan.ways if way.option))
+    pools = [pool for option in options for pool in option.pools]
+    yield from price_citations(pool.price for pool in pools)
+    yield from chip_figures(dict.fromkeys(pool.chip for pool in pools))
