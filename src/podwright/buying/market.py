@@ -19,7 +19,7 @@ from podwright.economics.offers import read_terms
 from podwright.economics.options import CostOptions, Terms
 from podwright.economics.ownership import Finance, yearly_payment
 from podwright.economics.price_table import packaged_offers
-from podwright.economics.purchase import server_chips, sold_together
+from podwright.economics.purchase import purchase_of, server_chips, sold_together
 from podwright.economics.quotes import Quote
 from podwright.hardware.accelerator import Accelerator
 from podwright.hardware.bare_chip import is_any, is_bare
@@ -29,6 +29,7 @@ from podwright.hardware.load import load_chip
 Place = Literal["owned", "committed", "hourly"]
 PLACES: tuple[Place, ...] = get_args(Place)
 TERMS: tuple[Terms, ...] = ("owned", "1-year", "3-year", "on-demand")
+_BORNE_OUT = 0.15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -211,15 +212,20 @@ def _is_quoted(costing: Costing) -> bool:
 
 
 def _old_prices(costings: Sequence[Costing]) -> set[tuple[str, Terms]]:
-    """A purchase is current if some seller has listed the chip of late, or the user has a quote."""
+    """A server's older price counts as current where a recent listing of its chip bears it out."""
     rents = {(c.chip.key, rent.terms): rent for c in costings for rent in c.rents}
     # A user's quote of today must not make the whole table look old.
     ours = {" ".join(name): rent for name, rent in rents.items() if rent.basis != "yours"}
-    old = {name for name in rents if " ".join(name) in outdated(ours)}
+    stale = outdated(ours)
+    old = {name for name in rents if " ".join(name) in stale}
     sales = {str(row): each for row, each in enumerate(packaged_offers()) if each.kind == "buy"}
-    listed = {sales[row].item for row in sales.keys() - outdated(sales)}
-    bought = (c for c in costings if c.ownership and c.ownership.offer.basis != "yours")
-    return old | {(c.chip.key, "owned") for c in bought if c.chip.key not in listed}
+    recent = [sales[row] for row in sorted(sales.keys() - outdated(sales))]
+    for costing in costings:
+        if (own := costing.ownership and costing.ownership.purchase) and own.offer.basis != "yours":
+            listed = purchase_of(costing.chip, recent)
+            if not listed or abs(own.usd.value / listed.usd.value - 1) > _BORNE_OUT:
+                old.add((costing.chip.key, "owned"))
+    return old
 
 
 def _supply(

@@ -105,15 +105,43 @@ class _Matrix:
         return (found.fun, found.x) if found.status == _SOLVED else None
 
 
-class Program:
+def bound_of(
+    workloads: Sequence[Workload], supplies: Sequence[Supply], calendar: Calendar, rules: Rules
+) -> tuple[float, list[tuple[int, str]]]:
+    """No mix costs less: it has fractions of servers and of choices, and each shift's mean load.
+
+    The workloads that it runs on chips come beside it, each with its chip.
+    """
+    program = _Program(workloads, supplies, calendar, rules, by_the_hour=False)
+    if (found := program.matrix.solve(whole=False)) is None:
+        return math.inf, []
+    taken = [
+        (workload, choice.chip)
+        for workload, choices in enumerate(program.choices)
+        for variable, choice in choices.items()
+        if choice.chip and found[1][variable] > 1e-6
+    ]
+    return found[0], list(dict.fromkeys(taken))
+
+
+def cheapest_mix(
+    workloads: Sequence[Workload], supplies: Sequence[Supply], calendar: Calendar, rules: Rules
+) -> Mix | None:
+    return _Program(workloads, supplies, calendar, rules, by_the_hour=True).solved()
+
+
+class _Program:
     def __init__(
         self,
         workloads: Sequence[Workload],
         supplies: Sequence[Supply],
         calendar: Calendar,
         rules: Rules,
+        *,
+        by_the_hour: bool,
     ) -> None:
         self.workloads, self.calendar, self.rules = workloads, calendar, rules
+        self.by_the_hour = by_the_hour
         self.matrix = _Matrix()
         self.choices: list[dict[int, Choice]] = [{} for _ in workloads]
         self.lots: dict[Lot, int] = {}
@@ -128,18 +156,6 @@ class Program:
         for name in ("capex_usd", "peak_w"):
             row = {variable: getattr(lot, name) for lot, variable in self.lots.items()}
             self.matrix.rows.append((row, 0, getattr(rules, name)))
-
-    def relaxed(self) -> tuple[float, list[tuple[int, str]]] | None:
-        """A bound, from fractions of servers and of choices, and the workloads' chips in it."""
-        if (found := self.matrix.solve(whole=False)) is None:
-            return None
-        taken = [
-            (workload, choice.chip)
-            for workload, choices in enumerate(self.choices)
-            for variable, choice in choices.items()
-            if choice.chip and found[1][variable] > 1e-6
-        ]
-        return found[0], list(dict.fromkeys(taken))
 
     def solved(self) -> Mix | None:
         if (found := self.matrix.solve(whole=True)) is None:
@@ -164,7 +180,8 @@ class Program:
         # Hours in which all services need the same, and that lie in the same nights, are one.
         alike: list[list[list[int]]] = []
         for year in range(calendar.years):
-            curves = [*calendar.nights.values(), *(n.years[year].by_hour for n in needs if n.years)]
+            loads = (need.years[year].by_hour for need in needs if need.years and self.by_the_hour)
+            curves = [*calendar.nights.values(), *loads]
             groups = defaultdict(list)
             for hour, values in enumerate(zip(*curves, strict=True)):
                 groups[values].append(hour)
@@ -205,7 +222,7 @@ class Program:
         self.choices[index][chosen] = Choice(supply.key)
         for cell, (period, hours) in enumerate(cells):
             chips, by_hour = need.years[self.calendar.year[period]]
-            row: Row = {chosen: -by_hour[hours[0]]}
+            row: Row = {chosen: -sum(by_hour[hour] for hour in hours) / len(hours)}
             for place in places:
                 chip_hours = chips * len(hours) * self.calendar.days[period]
                 variable = self._variable(chip_hours * supply.usd_per_used_hour(place))

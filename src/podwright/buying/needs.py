@@ -63,6 +63,7 @@ class Need:
     years: tuple[Replicas, ...] = ()
     runs: tuple[Run, ...] = ()
     is_known: bool = False
+    effort: float = 1  # of tightening it, where sizing a fleet takes 1
     why_not: str | None = None
 
     @property

@@ -7,6 +7,7 @@ from typing import cast
 from podwright.base.errors import InputError, PodwrightError
 from podwright.base.notes import on_method
 from podwright.base.options import flag
+from podwright.base.ranges import Figure
 from podwright.buying.market import Supply
 from podwright.buying.no_mix import misfit_of, over_limits
 from podwright.buying.option import held_pool
@@ -67,8 +68,8 @@ def buying_power(scenario: Scenario, on_progress: Progress | None = None) -> Buy
             hauls.append(haul)
     if not hauls:
         raise misfit_of([] if sold else [*supplies]) or _too_little(question, sold)
-    figures = [[each.requests_per_s, *each.tokens_per_day.values()] for each in hauls]
-    done = [[figure or 0 for figure in job] for job in zip(*figures, strict=True) if any(job)]
+    figures = zip(*(each.work.values() for each in hauls), strict=True)
+    done = [[work.value if work else 0 for work in job] for job in figures if any(job)]
     hauls = [
         replace(haul, score=sum(job[at] / max(job) for job in done) / (len(done) or 1))
         for at, haul in enumerate(hauls)
@@ -94,11 +95,11 @@ def _haul(question: Question, supply: Supply, *, can_win: bool) -> Haul | None:
             "--capex or --max-power."
         )
     pool = held_pool(question.market, {lot: count}, question.years, 1)
-    service, *jobs = question.workloads
-    chips = min(1 << (pool.chips.bit_length() - 1), _MOST_JOB_CHIPS)
-    runs = {
-        table.keys["model"]: cast(Training, job).sizes_on(supply).at(chips)
-        for table, job in zip(question.tables[1:], jobs, strict=True)
+    work = {
+        (table.kind, table.keys["model"]): each.most_requests_per_s(supply, pool.chips)
+        if isinstance(each, Service)
+        else _tokens_per_day(cast(Training, each), supply, pool.chips)
+        for table, each in zip(question.tables, question.workloads, strict=True)
     }
     return Haul(
         capex_usd=pool.capex_usd,
@@ -106,13 +107,15 @@ def _haul(question: Question, supply: Supply, *, can_win: bool) -> Haul | None:
         total_usd=pool.total_usd,
         binds="capex" if by_capex <= by_power else "max_power",
         pools=(pool,),
-        requests_per_s=cast(Service, service).most_requests_per_s(supply, pool.chips),
-        tokens_per_day={
-            model: run and run.tokens / run.days * pool.chips / chips for model, run in runs.items()
-        },
+        work=work,
         score=0,
         can_win=can_win,
     )
+
+
+def _tokens_per_day(job: Training, supply: Supply, chips: int) -> Figure | None:
+    run = job.sizes_on(supply).at(min(1 << (chips.bit_length() - 1), _MOST_JOB_CHIPS))
+    return run and Figure(run.days, *run.days_range).inverse() * (run.tokens * chips / run.chips)
 
 
 def _too_little(question: Question, sold: list[Supply]) -> PodwrightError:

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from podwright.base.errors import InputError
 from podwright.base.files import Source
 from podwright.base.paths import expanded
-from podwright.base.ranges import Range
-from podwright.base.results import Printed, Result
+from podwright.base.ranges import Figure, Range, keyed
+from podwright.base.results import Printed, Result, shown_fields
 from podwright.buying.market import Place
 from podwright.buying.risk import Turn
 from podwright.buying.scenario import Kind
@@ -157,11 +157,18 @@ class Haul(Printed):
     total_usd: float  # over all the years, always at work
     binds: Literal["capex", "max_power"]
     pools: tuple[Pool, ...]
-    # Each with all the chips. None where they cannot do it.
-    requests_per_s: float | None
-    tokens_per_day: dict[str, float | None]  # by model
+    # By a job's kind and model: requests a second or tokens a day, with all the chips, if they can.
+    work: dict[tuple[Kind, str], Figure | None] = field(repr=False)
     score: float  # the mean over those, as shares of the best
     can_win: bool  # it was asked for, or has measured runs of both kinds
+
+    def _printed(self) -> dict[str, Any]:
+        units = {"serve": "requests_per_s", "train": "tokens_per_day"}
+        jobs = [
+            {"kind": kind, "model": model, **keyed(**{units[kind]: work})}
+            for (kind, model), work in self.work.items()
+        ]
+        return shown_fields(self) | {"jobs": jobs}
 
 
 @dataclass(frozen=True, kw_only=True)

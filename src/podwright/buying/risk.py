@@ -118,7 +118,9 @@ def risks_of(accounts: Sequence[Account]) -> list[Turn]:
     for cause, of, value in turns:
         worlds = _worlds(accounts, cause, np.array([value]), of)
         usd = [float(each.usd_in(worlds)[0]) for each in accounts]
-        more_usd, regret_usd = usd[0] - best.total_usd, usd[0] - min(usd)
+        # One may still turn to any option that holds all that this one does.
+        least_usd = min(own for own, each in zip(usd, accounts, strict=True) if _holds(each, best))
+        more_usd, regret_usd = least_usd - best.total_usd, least_usd - min(usd)
         rival = usd.index(min(usd)) if regret_usd > max(more_usd, 0) * (1 + 1e-9) else None
         found.append(
             Turn(cause=cause, value=value, of=of, rival=rival, usd=max(more_usd, regret_usd))
@@ -151,6 +153,10 @@ def _rivals(accounts: Sequence[Account]) -> list[int]:
     """What is only rented can be changed later, so those that hold other chips count first."""
     others = list(range(1, len(accounts)))
     return [at for at in others if accounts[at].mix.lots != accounts[0].mix.lots] or others
+
+
+def _holds(one: Account, other: Account) -> bool:
+    return all(one.mix.lots.get(lot, 0) >= count for lot, count in other.mix.lots.items())
 
 
 def _drifts(of: Price) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -64,7 +65,7 @@ class Table:
             raise InputError(f"{self.origin}: {self.in_keys(error.message)}") from None
 
     def in_keys(self, message: str) -> str:
-        options = {name: o for name, o in _options(self.kind).items() if name not in _OF_THE_SITE}
+        options = {name: o for name, o in flags_of(self.kind).items() if name not in _OF_THE_SITE}
         return in_keywords(message, options)
 
 
@@ -157,7 +158,7 @@ def _table(
     if "model" not in keys:
         raise InputError(f'{origin}: the key model is missing. Add it like model = "llama-3-70b".')
     for name, value in keys.items():
-        wanted = _options(kind)[name].kind if name in _options(kind) else str
+        wanted = flags_of(kind)[name].kind if name in flags_of(kind) else str
         if (wanted is bool) != isinstance(value, bool) or (
             wanted is int and type(value) is not int
         ):
@@ -182,7 +183,8 @@ def _name(kind: Kind, keys: Mapping[str, Any], taken: Sequence[str]) -> str:
     return next(each for each in (name, *numbered) if each not in taken)
 
 
-def _options(kind: Kind) -> dict[str, Option]:
+@cache
+def flags_of(kind: Kind) -> dict[str, Option]:
     flags = {"private": _FLAGS["serve"]["private"], "deadline": _FLAGS["serve"]["deadline"]}
     declared = (flags | dict(_FLAGS[kind])).items()
     return {name: option for name, each in declared if (option := option_in(each))}

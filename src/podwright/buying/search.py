@@ -11,12 +11,12 @@ from heapq import heapify, heappop, heappush
 from itertools import combinations
 
 from podwright.buying.market import Supply
-from podwright.buying.mix import Mix, Program, Rules
-from podwright.buying.needs import DAYS_PER_YEAR, HOURS, Calendar, Need, Workload
+from podwright.buying.mix import Mix, Rules, bound_of, cheapest_mix
+from podwright.buying.needs import DAYS_PER_YEAR, HOURS, Calendar, Workload
 
 MOST_KINDS = 3
-MOST_MIXES = 4  # the best, and its nearest rivals
-_RIVAL = 1.25  # a mix that costs more than this times the best is none
+MOST_MIXES = 3  # the best, and its nearest rivals
+_RIVAL = 1.2  # a mix that costs more than this times the best is none
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,10 @@ class Search:
             if found and kinds > 2:
                 break
             below = found[0].value * (1 - second_saves) if found else math.inf
-            if kinds > 1 and self._bound(self.supplies, rules) >= below:
+            if (
+                kinds > 1
+                and bound_of(self.workloads, self.supplies, self.calendar, rules)[0] >= below
+            ):
                 break
             sets = combinations(self.supplies, kinds)
             found = [*self.cheapest(sets, rules, count if kinds == 1 else 1, below), *found]
@@ -64,33 +67,30 @@ class Search:
         self, chips: Sequence[Supply], rules: Rules, rival: float
     ) -> tuple[float, Mix | None]:
         """A bound, and the mix if it is exact. A set is tightened if it may beat its `rival`."""
-        program = Program(self.workloads, chips, self.calendar, rules)
-        if (relaxed := program.relaxed()) is None:
-            return math.inf, None
-        if relaxed[0] > rival or self._tighten(relaxed[1], chips):
-            return relaxed[0], None
-        if (mix := program.solved()) is None:
+        bound, taken = bound_of(self.workloads, chips, self.calendar, rules)
+        if bound > rival or bound == math.inf or self._tighten(taken, chips):
+            return bound, None
+        if (mix := cheapest_mix(self.workloads, chips, self.calendar, rules)) is None:
             return math.inf, None
         taken = [(index, each.chip) for index, each in enumerate(mix.choices) if each.chip]
         return mix.value, None if self._tighten(taken, chips) else mix
 
     def _tighten(self, taken: Iterable[tuple[int, str]], chips: Sequence[Supply]) -> bool:
-        """The largest of these needs that is still a bound, if any is."""
+        """Of these needs that are still bounds, if any are, the largest for the work it takes."""
         supplies = {each.key: each for each in chips}
         pairs = [(self.workloads[index], supplies[chip]) for index, chip in taken]
         if not (bounds := [pair for pair in pairs if not pair[0].need(pair[1]).is_known]):
             return False
-        workload, supply = max(bounds, key=lambda pair: _chip_days(pair[0], pair[0].need(pair[1])))
+        workload, supply = max(
+            bounds, key=lambda pair: _chip_days(*pair) / pair[0].need(pair[1]).effort
+        )
         self.on_tighten(workload, supply)
         workload.tighten(supply)
         return True
 
-    def _bound(self, chips: Sequence[Supply], rules: Rules) -> float:
-        relaxed = Program(self.workloads, chips, self.calendar, rules).relaxed()
-        return relaxed[0] if relaxed else math.inf
 
-
-def _chip_days(workload: Workload, need: Need) -> float:
+def _chip_days(workload: Workload, supply: Supply) -> float:
+    need = workload.need(supply)
     if workload.windows:
         return min(run.chip_hours() for run in need.runs) / HOURS * len(workload.windows.first_days)
     return sum(year.chips * sum(year.by_hour) for year in need.years) / HOURS * DAYS_PER_YEAR

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from itertools import takewhile
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
 from podwright.base.columns import Floats, Ints
 from podwright.base.errors import InputError
 from podwright.base.files import Source
-from podwright.base.ranges import Range, factors_of
+from podwright.base.ranges import Figure, Range, factors_of
 from podwright.base.units import HOURS_PER_YEAR, SECONDS_PER_DAY, SECONDS_PER_HOUR
 from podwright.buying.market import Supply
 from podwright.buying.needs import HOURS, Need, Replicas, Run, Workload
@@ -62,6 +62,7 @@ class Plan(Protocol):
 class Planned(Workload):
     chips: Mapping[str, int | None]  # those that it may take, with any count that is pinned
     nights: Sequence[int] = ()  # the lengths that the site has
+    effort: ClassVar[float] = 0.5
 
     def needs_on(self, supply: Supply) -> Iterator[Need]:
         return self._on(supply) if supply.key in self.chips else iter([Need(is_known=True)])
@@ -86,7 +87,8 @@ class Planned(Workload):
     def _bound(self, supply: Supply, chip_days: float) -> Need:
         """No run has fewer chip-days, and any count may have so few."""
         works = (days * (1 - 1e-9) for days in self._deadlines(supply))
-        return Need(runs=tuple(Run(chips=chip_days / d, days=d, late_days=d) for d in works))
+        runs = (Run(chips=chip_days / days, days=days, late_days=days) for days in works)
+        return Need(runs=tuple(runs), effort=self.effort)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -176,14 +178,14 @@ class Service(Inference):
             chances.append(chance_of([replace(first, replicas=first.replicas + more), *rest]))
         return min((each for each in chances if each is not None), default=1)
 
-    def most_requests_per_s(self, supply: Supply, chips: int) -> float | None:
+    def most_requests_per_s(self, supply: Supply, chips: int) -> Figure | None:
         """Of such traffic: a rate for which its planner asks for no more than so many chips."""
         factor = 1.0
         for attempt in range(_MOST_RATES):
             if isinstance(fleet := self._fleet(supply, self.traffic.times(factor)), Failure):
                 break
             if attempt and fleet.chips <= chips:
-                return self.traffic.requests_per_s * factor
+                return Figure(1, *trust_in(fleet.pool).throughput) * fleet.traffic.requests_per_s
             used = replicas_in_use(fleet.sized[0]) * fleet.pool.server.layout.chips
             factor *= (min(chips / used, 1) if attempt else chips / used) * _SHORT_OF_FULL
         return None
@@ -191,9 +193,9 @@ class Service(Inference):
     def _on(self, supply: Supply) -> Iterator[Need]:
         growths = self.growths(self.years).tolist()
         scales, least = sorted(set(growths)), self._least(supply, min(growths))
-        for chips in least:
+        for chips, effort in zip(least, (0.1, 1), strict=False):
             found = {scale: Replicas(1, tuple(chips(scale).tolist())) for scale in scales}
-            yield Need(years=tuple(found[growth] for growth in growths))
+            yield Need(years=tuple(found[growth] for growth in growths), effort=effort)
         is_plain = not (self.traffic.log or self.question.prefill_pins)
         left = sorted(scales, key=lambda scale: abs(math.log(scale)))
         while left:
@@ -367,6 +369,7 @@ class Reinforcement(Learning):
     model: ModelSpec
     options: RlOptions
     profile: Profile
+    effort: ClassVar[float] = 2
 
     def question_on(self, on: str) -> rl.Question:
         cluster = load_cluster(on, network_gbps=self.options.get("network"))
@@ -383,7 +386,7 @@ class Reinforcement(Learning):
     def _on(self, supply: Supply) -> Iterator[Need]:
         one = load_cluster(smallest(supply.on))
         job = rl.job_from(self.model, one, self.options, self.profile)
-        steps = rl.steps_from(self.options) or 1
+        steps, engines = rl.steps_from(self.options) or 1, list[int]()
 
         def counts() -> list[int]:
             all_counts = takewhile(lambda n: n <= _MOST_RL_CHIPS, buildable_counts(one))
@@ -391,11 +394,13 @@ class Reinforcement(Learning):
 
         def run_on(chips: int) -> Run | None:
             try:
-                step = best_step(self.question_on(f"{chips}x{supply.on}"))
+                question = self.question_on(f"{chips}x{supply.on}")
             except InputError:  # a pinned degree, or the batch, does not suit this count
                 return None
+            step = next(filter(None, map(best_step, _likeliest_first(question, engines))), None)
             if step is None:
                 return None
+            engines.append(step.layout.rollout.tp)
             days = step.step_time_s * steps / SECONDS_PER_DAY
             speed = factors_of(step.step_time_s, step.step_time_s_range)
             pause_hours = default("relaunch_s") / SECONDS_PER_HOUR
@@ -408,6 +413,17 @@ class Reinforcement(Learning):
             )
 
         yield from self._sized(supply, least_chip_s(job) * steps / SECONDS_PER_DAY, counts, run_on)
+
+
+def _likeliest_first(question: rl.Question, engines: Sequence[int]) -> Iterator[rl.Question]:
+    """Each degree and each split takes simulations. So a degree that won at another size is kept,
+    and chips are shared, unless generation may run ahead. The whole search can only do better."""
+    pins = own = question.pins
+    if not (question.job.staleness or pins.placement or pins.rollout_chips):
+        own = replace(own, placement="colocated")
+    if engines and not pins.rollout_tp:
+        yield replace(question, pins=replace(own, rollout_tp=engines[0]))
+    yield from (replace(question, pins=each) for each in ([own, pins] if own != pins else [pins]))
 
 
 def _too_slow(chip: str, runs: Sequence[Run]) -> str:

@@ -92,6 +92,7 @@ class Brief(NamedTuple):
 
     risks: Sequence[str]
     blocks: Sequence[Block]
+    rest: Sequence[Block]  # for the engineers
 
 
 class Citation(NamedTuple):
@@ -115,7 +116,7 @@ class Document:
     next_step: str = ""
     next_command: str = ""  # follows it, to be pasted
     details: Sequence[Block] = ()
-    brief: Brief | None = None  # in a report, in place of the summary
+    brief: Brief | None = None  # in a report, in place of the summary and the details
     draw: Callable[[], Iterable[Chart]] = tuple
     table: Callable[[], Table]
     notes: Sequence[str] = ()  # one screen has all but those `on_method`

@@ -7,6 +7,7 @@ import io
 import math
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from numbers import Integral
@@ -82,9 +83,10 @@ def render_html(page: Document, command: str | None = None) -> str:
         templates()
         .get_template("page.html")
         .render(
-            page=page,
+            page=replace(page, details=page.brief.rest) if page.brief else page,
             prose=prose,
             command=command,
+            charts=page.charts,
             # Without a "<", nothing in the data can end its element.
             drawn=to_json_plotly(drawn).replace("<", "\\u003c"),
             scripts=scripts,

@@ -7,8 +7,7 @@ from urllib.parse import urlencode
 
 from podwright.base.errors import InputError, one_of, quoted, unknown
 from podwright.base.units import MIB
-from podwright.model.load import CONFIG
-from podwright.web.forms import FORMS
+from podwright.web.forms import FORMS, UPLOADS
 from podwright.web.question import Question, default_question
 
 MOST_CONFIG_BYTES = MIB
@@ -25,8 +24,8 @@ def to_query(question: Question) -> dict[str, str]:
     """A default is written too, so that the address outlives a change of it."""
     query = {"page": question.page}
     query |= {field.name: text for field, text in question.entries.items() if text or field.default}
-    if question.config is not None:
-        del query["model"]
+    if question.config is not None and (field := question.form.upload):
+        query.pop(field.name, None)
         query["config"] = packed(question.config)
     return query
 
@@ -46,11 +45,11 @@ def from_query(query: Mapping[str, Sequence[str]]) -> tuple[Question, list[str]]
         return default_question("plan"), [str(error)]
     fields, config = FORMS[page].fields, None
     names = [field.name for field in fields]
-    if "model" in names and "config" in given:
-        if given.get("model", CONFIG) != CONFIG:
-            problems.append("The address has both a model and a config. Keep one.")
+    if (upload := FORMS[page].upload) and "config" in given:
+        if given.get(upload.name, UPLOADS[upload.kind]) != UPLOADS[upload.kind]:
+            problems.append(f"The address has both a {upload.name} and a config. Keep one.")
         try:
-            config, given["model"] = _unpacked(given.pop("config")), CONFIG
+            config, given[upload.name] = _unpacked(given.pop("config")), UPLOADS[upload.kind]
         except InputError as error:
             problems.append(str(error))
     cure = "This page has no such field; the command line may."

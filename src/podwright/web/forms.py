@@ -11,10 +11,12 @@ import podwright
 from podwright.api.public import options_of
 from podwright.base.options import Option, flag
 from podwright.hardware.catalog import all_chips
+from podwright.model.load import CONFIG
 
 SWITCH = {"yes": True, "no": False}
 _JOINED = ("offload", "lora_targets")  # in training, by +, which a list to choose from cannot do
 _LONGEST_HINT = 18
+UPLOADS = {"model": CONFIG, "scenario": "site.toml"}  # what each is called in a worker's folder
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,9 @@ class Field:
     hint: str = ""  # in the empty box
     help: str = ""
     choices: tuple[str, ...] = ()  # offered; the API judges any other
-    kind: Literal["text", "model", "preset", "hardware", "whole", "switch", "words"] = "text"
+    kind: Literal[
+        "text", "model", "preset", "scenario", "hardware", "chips", "whole", "switch", "words"
+    ] = "text"
     stands_for: str = ""  # the API's option, where several fields fill it
 
     @property
@@ -58,6 +62,11 @@ class Form:
     def argument(self) -> str | None:
         """The field that the command takes without a flag."""
         return next((name for name, option in self.options.items() if option.is_argument), None)
+
+    @property
+    def upload(self) -> Field | None:
+        """The field that an uploaded file fills."""
+        return next((field for field in self.fields if field.kind in UPLOADS), None)
 
     @cached_property
     def rows(self) -> Rows:
@@ -118,6 +127,7 @@ def _cluster(name: str, label: str, default: str = "", *, like: str) -> Field:
 
 _CLUSTERS = "Like 512xh100, 256xtpu-v5p, tpu-v5p:8x8x8 or v5p-128."
 _FLEETS = "A bare chip like h100 has its count chosen, 8xh100 is taken as given, and any tries all."
+_CHIPS = "Like h200 b200. With any among them, the whole catalog takes part too."
 _POD_CHIPS = tuple(chip.key for chip in all_chips() if chip.cube_side and chip.torus_axes == 3)
 _TORUS_CHIPS = tuple(chip.key for chip in all_chips() if chip.torus_axes)
 _SLICE = Field(
@@ -179,6 +189,15 @@ FORMS = {
             (("prompts", "128"), ("group", "")),
             (("input_tokens", "200"), ("output_tokens", "1k")),
             (("max_output_tokens", "4k"), ("steps", "500")),
+        ),
+    ),
+    "buy": Form(
+        command="buy",
+        function="buy",
+        in_view=(
+            (Field("scenario", "Workloads", hint="none: show what it buys", kind="scenario"),),
+            (("capex", "5M"), ("max_power", "")),
+            (Field("on", "Chips", "h200 b200", "the catalog", _CHIPS, kind="chips"), ("years", "")),
         ),
     ),
     "topology": Form(

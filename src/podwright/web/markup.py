@@ -16,7 +16,7 @@ from podwright.report.document import Code, Document
 from podwright.report.html import prose, templates
 from podwright.report.text import printable
 from podwright.web.address import address_of, to_query
-from podwright.web.forms import FORMS
+from podwright.web.forms import FORMS, UPLOADS
 from podwright.web.question import Question, default_question
 
 _TABS = {
@@ -25,6 +25,7 @@ _TABS = {
     "serving": "Serving",
     "fit": "Does it fit?",
     "rl": "RL",
+    "buy": "What to buy",
     "topology": "Pod",
 }
 _POD_TABS = {"topology": "Topology", "goodput": "Goodput"}
@@ -122,6 +123,7 @@ def whole_page(
             question=question,
             address=address_of(question),
             config=to_query(question).get("config", ""),
+            uploads=UPLOADS,
             page_tabs=_tabs(_TABS, "topology" if in_pod else question.page),
             pod_tabs=_tabs(_POD_TABS, question.page) if in_pod else [],
             targets=_TARGETS.get(question.form.command, TRAINING_TARGETS),

@@ -21,7 +21,7 @@ from podwright.base.errors import PodwrightError, RunError
 Result = TypeVar("Result")
 
 WORKERS = 2  # a new question need not wait for the pictures of the last
-MOST_TASK_S = 30
+MOST_TASK_S = 60
 HEED_EVERY_S = 2  # a shorter task is left to finish, since a fresh worker is slow at first
 
 

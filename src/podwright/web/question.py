@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from podwright.base.errors import InputError, one_of, quoted
+from podwright.buying.scenario import flags_of, scenario_from
 from podwright.hardware.load import is_local
-from podwright.model.load import CONFIG, is_preset
-from podwright.web.forms import FORMS, SWITCH, Field, Form
+from podwright.model.load import is_preset
+from podwright.web.forms import FORMS, SWITCH, UPLOADS, Field, Form
 
 MOST_CHARACTERS = 100  # of a field
 _MOST_IN_LENGTHS = 3000  # which an upload fills
@@ -19,7 +20,7 @@ _MOST_IN_LENGTHS = 3000  # which an upload fills
 class Question:
     page: str
     typed: tuple[str, ...]  # for each of the form's fields
-    config: bytes | None = None  # an uploaded one; the model is then typed as `CONFIG`
+    config: bytes | None = None  # a model's or a scenario's upload, typed as in `UPLOADS`
 
     @property
     def form(self) -> Form:
@@ -54,19 +55,40 @@ def command_line(question: Question) -> str:
     return shlex.join(words)
 
 
+def check_scenario(path: Path) -> None:
+    """An upload may set only what a field could: it names no file, and no model of the hub."""
+    site = scenario_from(path, [], {})
+    own = {"on": [*site.on], **site.options}, FORMS["buy"].options
+    for keys, options in (own, *((table.keys, flags_of(table.kind)) for table in site.tables)):
+        for name, value in keys.items():
+            option = options.get(name)
+            is_model = name == "model" or (option and option.metavar == "MODEL")
+            if name == "on":
+                for chip in value if isinstance(value, list) else [value]:
+                    _value(Field(name, name, kind="hardware"), chip, uploaded=False)
+            elif not is_preset(value) if is_model else option and not option.label:
+                cure = "Name a preset, or use" if is_model else "Use"
+                raise InputError(
+                    f"The scenario's {name} would open a path or a hub id, which this page does "
+                    f"not. {cure} the command line."
+                )
+
+
 def _given(question: Question) -> Iterator[tuple[Field, Any]]:
     for field, typed in question.entries.items():
         most = _MOST_IN_LENGTHS if field.name == "lengths" else MOST_CHARACTERS
         if len(typed) > most:
             raise InputError(f"{field.label} has {len(typed):,} characters. Give at most {most}.")
         if text := typed.strip():
-            for word in text.split() if field.kind == "words" else [text]:
+            for word in text.split() if field.kind in ("words", "chips") else [text]:
                 yield field, _value(field, word, uploaded=question.config is not None)
 
 
 def _value(field: Field, text: str, *, uploaded: bool) -> object:
-    if field.kind == "model" and uploaded:
-        return Path(CONFIG)  # in the worker's own folder
+    if field.kind in UPLOADS and uploaded:
+        return Path(UPLOADS[field.kind])  # in the worker's own folder
+    if field.kind == "scenario":
+        raise InputError(f"{quoted(text)} is no upload, and this page opens no path. Upload it.")
     # The API takes a preset's name as the preset, whatever files there are.
     if field.kind == "model" and not is_preset(text):
         raise InputError(
@@ -79,7 +101,7 @@ def _value(field: Field, text: str, *, uploaded: bool) -> object:
             "Choose a preset, or use the command line."
         )
     # Hardware comes from a file only under a name that holds .toml.
-    if field.kind == "hardware" and (set(text) & set("./\\~") or is_local(text)):
+    if field.kind in ("hardware", "chips") and (set(text) & set("./\\~") or is_local(text)):
         raise InputError(
             f"{quoted(text)} would be a file or the machine that serves this page, and the page "
             "reads neither. Name a chip of the catalog, or use the command line."

@@ -204,8 +204,8 @@ def _warm_up(*pages: str) -> None:
 
 @asynccontextmanager
 async def _with_workers(_: Starlette) -> AsyncIterator[None]:
-    # One worker is soon free for the first visitor, while the other gets ready for every page.
-    for pages in (["plan"], list(FORMS)):
+    # One worker is soon free for the first visitor, while the other gets ready for the quick pages.
+    for pages in (["plan"], [page for page in FORMS if page != "buy"]):
         threading.Thread(target=_warm_up, args=pages, daemon=True).start()
     yield
 

@@ -13,8 +13,15 @@ from podwright.model.load import CONFIG, load_model
 from podwright.report.document import Document, document_of
 from podwright.report.html import render_csv, render_html
 from podwright.training.data.lengths import lengths_in_brief
+from podwright.web.forms import UPLOADS
 from podwright.web.markup import Answer, parts_of
-from podwright.web.question import Question, arguments, command_line, default_question
+from podwright.web.question import (
+    Question,
+    arguments,
+    check_scenario,
+    command_line,
+    default_question,
+)
 
 
 class Picture(NamedTuple):
@@ -90,7 +97,9 @@ def _solved(question: Question) -> tuple[Any, Document]:
         parameter = parameters.get(field.option)
         if parameter and parameter.default is parameter.empty and field.option not in given:
             raise InputError(f"{field.label} is missing. Give it like {field.default}.")
-    if question.config is not None:
-        Path(CONFIG).write_bytes(question.config)
+    if question.config is not None and (upload := question.form.upload):
+        (path := Path(UPLOADS[upload.kind])).write_bytes(question.config)
+        if upload.kind == "scenario":
+            check_scenario(path)
     result = function(**given)
     return result, document_of(result)

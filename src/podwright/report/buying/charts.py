@@ -1,11 +1,11 @@
 """The pictures of a purchase."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from podwright.base.words import plural
+from podwright.base.words import listed, plural
 from podwright.buying.result import BuyPlan, Way
 from podwright.report.buying.words import WAYS, in_brief, kind_of
-from podwright.report.charts.plots import Bar, bars
+from podwright.report.charts.plots import Bar, Trace, bars
 from podwright.report.charts.style import BLUE, GREEN, GREY, INK, MUTED, ORANGE, figure, plain
 from podwright.report.costing import usd
 from podwright.report.document import Chart
@@ -37,7 +37,7 @@ def against_renting(way: Way, plan: BuyPlan) -> str:
 
 
 def _cumulative(plan: BuyPlan) -> Chart:
-    traces, said, remarks = [], [], []
+    traces, said, remarks = list[Trace](), list[str](), list[str]()
     months = list(range(len(plan.best.cumulative_usd)))
     hover = "Month %{x}: %{y:$.3~s}"
     for way in plan.ways:
@@ -51,15 +51,7 @@ def _cumulative(plan: BuyPlan) -> Chart:
         traces.append(
             {"x": months, "y": spent, "name": label, "line": line, "hovertemplate": hover}
         )
-        if month := way.break_even_month:
-            marker = {"color": colour, "size": 10, "line": {"color": "white", "width": 2}}
-            point = {"x": [month], "y": [spent[month]], "mode": "markers+text", "marker": marker}
-            words = {
-                "text": [f"month {month}"],
-                "textposition": "bottom right",
-                "cliponaxis": False,
-            }
-            traces.append(point | words | {"showlegend": False, "hoverinfo": "skip"})
+        traces += _break_even(way.break_even_month, spent, colour)
         if verdict := against_renting(way, plan):
             said.append(f"{name} {verdict}")
         if way.has_old_price:
@@ -73,6 +65,9 @@ def _cumulative(plan: BuyPlan) -> Chart:
     traces.append(
         best | {"line": {"color": INK, "width": 3, "dash": "dash"}, "hovertemplate": hover}
     )
+    traces += _break_even(plan.break_even_month, plan.best.cumulative_usd, INK)
+    if plan.break_even_month:
+        said.insert(0, f"the recommendation pays back in month {plan.break_even_month}")
     drawn = figure(
         *traces,
         x="Month",
@@ -81,10 +76,17 @@ def _cumulative(plan: BuyPlan) -> Chart:
         yaxis={"tickprefix": "$", "rangemode": "tozero"},
         showlegend=True,
     )
-    takeaway = sentence(f"Against renting, {' and '.join(said)}") if said else ""
+    takeaway = sentence(f"Against renting, {listed(said)}") if said else ""
     return Chart(
         f"Money spent over {plural(plan.years, 'year')}",
         takeaway or f"The recommendation spends {usd(plan.best.total_usd)}.",
         drawn,
         " ".join(remarks),
     )
+
+
+def _break_even(month: int | None, spent: Sequence[float], colour: str) -> list[Trace]:
+    marker = {"color": colour, "size": 11, "line": {"color": "white", "width": 2}}
+    shown = {"mode": "markers", "marker": marker, "showlegend": False, "cliponaxis": False}
+    hover = {"hovertemplate": "Breaks even in month %{x}<extra></extra>"}
+    return [{"x": [month], "y": [spent[month]], **shown, **hover}] if month else []

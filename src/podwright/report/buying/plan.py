@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from podwright.base.words import listed, plural, rounded_up
 from podwright.buying.result import BuyOption, BuyPlan
@@ -25,7 +24,6 @@ from podwright.report.document import (
     Citation,
     Document,
     KeyFigure,
-    Listing,
     Row,
     percent,
     ranged,
@@ -36,7 +34,7 @@ from podwright.report.document import (
 from podwright.report.sources import chip_figures, price_citations
 from podwright.report.text import sentence
 
-_RISKS_SHOWN, _FLIPS_SHOWN = 3, 4
+_RISKS_SHOWN, _FLIPS_SHOWN = 3, 3
 _SURE = 0.5
 
 
@@ -45,7 +43,13 @@ def document(plan: BuyPlan) -> Document:
     risks = [risk_line(turn, plan) for turn in plan.risks]
     flips = [flip_line(turn, plan) for turn in _nearest_first(plan.flips)]
     is_sure = min(plan.chance or 1, best.chance_cheapest or 1) >= _SURE
-    pools = [tables.pools_table(best)] if best.pools else []
+    held = [*tables.materials(best.pools), *([tables.pools_table(best)] if best.pools else [])]
+    money, instead = list(tables.money_rows(best)), [*_ways(plan), *_binding(plan)]
+    work, options = tables.workload_rows(best), tables.options_table(plan)
+    basis = [
+        list(tables.planner_rows(best)),
+        tables.catalog_rows(plan.chips_compared, plan.left_out),
+    ]
     return Document(
         title="What to buy",
         question=f"{plural(len(best.workloads), 'workload')} over {plural(plan.years, 'year')}"
@@ -55,41 +59,16 @@ def document(plan: BuyPlan) -> Document:
         how_sure=[" ".join(_how_sure(plan))],
         figures=lambda: _key_figures(plan),
         summary=[
-            [
-                *tables.workload_rows(best),
-                *_ways(plan),
-                *_binding(plan),
-                *under("Flips", flips[:2]),
-                *under("Risks", risks[:_RISKS_SHOWN]),
-            ],
+            [*work, *instead, *under("Flips", flips[:2]), *under("Risks", risks[:_RISKS_SHOWN])]
         ],
+        details=[*held, money, options, _more(flips[2:], risks), *basis],
         brief=Brief(
             risks=risks[:_RISKS_SHOWN] or ["None that was priced changes the cost."],
-            blocks=[
-                *tables.materials(best.pools),
-                *pools,
-                [
-                    *tables.money_rows(best),
-                    *tables.workload_rows(best),
-                    *_ways(plan),
-                    *_binding(plan),
-                    *under("Flips", flips[:_FLIPS_SHOWN]),
-                ],
-            ],
+            blocks=[*held, [*money, *instead, *under("Flips", flips[:_FLIPS_SHOWN])]],
+            rest=[work, options, _more(flips[_FLIPS_SHOWN:], risks), *basis],
         ),
         warnings=plan.warnings,
         next_step="--report board.html writes it up, and --out plans saves each workload's plan.",
-        details=[
-            *(_on_screen(each) for each in (*tables.materials(best.pools), *pools)),
-            list(tables.money_rows(best)),
-            tables.options_table(plan),
-            [
-                *under("All flips", flips if flips[2:] else ()),
-                *under("More risks", risks[_RISKS_SHOWN:]),
-            ],
-            list(tables.planner_rows(best)),
-            list(tables.catalog_rows(plan.chips_compared, plan.left_out)),
-        ],
         draw=lambda: charts_of(plan),
         table=lambda: table_of("The pools of each way", _rows(plan)),
         notes=plan.notes,
@@ -102,8 +81,8 @@ def _how_sure(plan: BuyPlan) -> Iterator[str]:
     if best.total_usd_range and usd(best.total_usd_range[0]) != usd(best.total_usd_range[1]):
         yield f"The 80% range is {' to '.join(map(usd, best.total_usd_range))}."
     if best.chance_cheapest is not None:
-        ways = len(plan.options)
-        yield f"Its chance to be the cheapest of the {ways} best ways is {chance(best.chance_cheapest)}."
+        among = f"the {len(plan.options)} best ways"
+        yield f"Its chance to be the cheapest of {among} is {chance(best.chance_cheapest)}."
     if plan.chance is not None:
         yield f"Its chance to meet every target without further chips is {chance(plan.chance)}."
 
@@ -125,16 +104,13 @@ def _key_figures(plan: BuyPlan) -> Iterator[KeyFigure]:
 
 
 def _ways(plan: BuyPlan) -> Iterator[Row]:
-    said = []
+    said: list[str] = []
     for way in plan.ways:
         if way.option:
-            remarks = [against_renting(way, plan)]
-            remarks += ["is over the limits"] if way.exceeds else []
-            remarks += ["is at an old price"] if way.has_old_price else []
-            aside = f" ({listed(own)})" if (own := list(filter(None, remarks))) else ""
-            said.append(
-                f"{WAYS[way.place]} {'' if said else 'alone costs '}{usd(way.option.total_usd)}{aside}"
-            )
+            cost = ("" if said else "alone costs ") + usd(way.option.total_usd)
+            remark = "over the limits" if way.exceeds else against_renting(way, plan)
+            remark = "at an old survey's price" if way.has_old_price else remark
+            said.append(f"{WAYS[way.place]} {cost}" + (f" ({remark})" if remark else ""))
     if said:
         yield "Instead", sentence(listed(said))
 
@@ -162,9 +138,8 @@ def _nearest_first(flips: Sequence[Turn]) -> list[Turn]:
     return sorted(ranked, key=lambda turn: firsts[turn.cause] is not turn)
 
 
-def _on_screen(table: Listing) -> Listing:
-    """A report has it in its brief."""
-    return replace(table, is_charted=True)
+def _more(flips: Sequence[str], risks: Sequence[str]) -> list[Row]:
+    return [*under("More flips", flips), *under("More risks", risks[_RISKS_SHOWN:])]
 
 
 def _rows(plan: BuyPlan) -> Iterator[Cells]:

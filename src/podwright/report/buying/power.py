@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from podwright.base.ranges import Figure
 from podwright.base.words import listed, plural
 from podwright.buying.result import BuyingPower, Haul
 from podwright.report.buying import tables
@@ -13,19 +14,20 @@ from podwright.report.document import Cells, Chart, Document, KeyFigure, Listing
 from podwright.report.sources import chip_figures, price_citations
 from podwright.report.text import count
 
-_SERVED = "llama-3-70b"
+_DOING = {"serve": "Serving", "train": "Training"}
+_UNITS = {"serve": "requests/s", "train": "tokens/day"}
 _CLOSE = 0.75  # speeds err by about a fifth, and list prices by as much
 
 
 def document(result: BuyingPower) -> Document:
     best, pools = result.options[0], [each.pools[0] for each in result.options]
     pool, years = best.pools[0], plural(result.years, "year")
-    does_most = "does the most: " if best.score and pools[1:] else ""
+    cost = f"for {usd(best.capex_usd)} and {power(best.peak_mw)}"
+    answer = f"{in_servers(pool)} do the most work, {cost}."
     return Document(
         title=f"What {limits(result)} buys",
         question=f"Whole servers within {limits(result)}, on three reference jobs",
-        answer=f"{'This ' if does_most else 'It buys '}{does_most}{in_servers(pool)}, for "
-        f"{usd(best.capex_usd)} and {power(best.peak_mw)}.",
+        answer=answer if best.score and pools[1:] else f"It buys {in_servers(pool)}, {cost}.",
         how_sure=[_can_do(best), *_how_clear(result)],
         figures=lambda: (
             KeyFigure("Capital", usd(best.capex_usd)),
@@ -37,7 +39,7 @@ def document(result: BuyingPower) -> Document:
         next_step="For your own workloads, write a scenario like examples/site.toml.",
         details=[
             *tables.materials([pool]),
-            list(tables.catalog_rows(result.chips_compared, result.left_out)),
+            tables.catalog_rows(result.chips_compared, result.left_out),
         ],
         draw=lambda: _charts(result),
         table=lambda: table_of("What it buys of each chip", map(_cells, result.options)),
@@ -50,10 +52,18 @@ def document(result: BuyingPower) -> Document:
 
 
 def _can_do(haul: Haul) -> str:
-    rate, done = haul.requests_per_s, haul.tokens_per_day.items()
-    jobs = [f"serve {count(rate)} requests a second of {_SERVED}"] if rate else []
-    jobs += [f"train {model} on {count(tokens)} tokens a day" for model, tokens in done if tokens]
+    jobs = [
+        f"serve {count(work.value)} requests a second of {name} ({_span(work)})"
+        if kind == "serve"
+        else f"train {name} on {count(work.value)} tokens a day ({_span(work)})"
+        for (kind, name), work in haul.work.items()
+        if work
+    ]
     return f"They can {listed(jobs, 'or')}." if jobs else "They run none of the reference jobs."
+
+
+def _span(work: Figure) -> str:
+    return " to ".join(map(count, work.range))
 
 
 def _how_clear(result: BuyingPower) -> Iterator[str]:
@@ -66,42 +76,42 @@ def _how_clear(result: BuyingPower) -> Iterator[str]:
 
 
 def _overview(result: BuyingPower) -> Listing:
-    models = list(result.options[0].tokens_per_day)
-    jobs = [f"{_SERVED}\nrequests/s", *(f"{model}\ntokens/day" for model in models)]
+    jobs = [f"{name}\n{_UNITS[kind]}" for kind, name in result.options[0].work]
     starred = "* No run was measured for one of these jobs, so it cannot win."
     legend = "" if all(each.can_win for each in result.options) else starred
     costs = "capital", "power", f"cost in\n{plural(result.years, 'year')}"
     table = listing("chip", "chips", *costs, *jobs, left=1, legend=legend, is_charted=True)
     for haul in result.options:
-        done = haul.requests_per_s, *haul.tokens_per_day.values()
         table.add_row(
             haul.pools[0].chip + ("" if haul.can_win else " *"),
             f"{haul.pools[0].chips:,}",
             usd(haul.capex_usd),
             power(haul.peak_mw),
             usd(haul.total_usd),
-            *(count(figure) if figure else "cannot" for figure in done),
+            *(count(work.value) if work else "cannot" for work in haul.work.values()),
             style="bold" if haul is result.options[0] else None,
         )
     return table
 
 
 def _charts(result: BuyingPower) -> Iterator[Chart]:
-    hauls = result.options
-    jobs = {(f"Serving {_SERVED}", "requests a second"): [each.requests_per_s for each in hauls]}
-    for model in hauls[0].tokens_per_day:
-        jobs[f"Training {model}", "tokens a day"] = [each.tokens_per_day[model] for each in hauls]
-    for (title, unit), figures in jobs.items():
+    for kind, name in result.options[0].work:
         rows = [
-            Bar(f"{h.pools[0].chips:,}x{h.pools[0].chip}", n, count(n), BLUE if h.can_win else GREY)
-            for h, n in zip(hauls, figures, strict=True)
-            if n
+            Bar(
+                f"{haul.pools[0].chips:,}x{haul.pools[0].chip}",
+                work.value,
+                count(work.value),
+                BLUE if haul.can_win else GREY,
+                work.range,
+            )
+            for haul in result.options
+            if (work := haul.work[kind, name])
         ]
         if rows := sorted(rows, key=lambda row: -row.value):
+            title, unit = f"{_DOING[kind]} {name}", _UNITS[kind]
             takeaway = f"{rows[0].name} does the most: {rows[0].words} {unit}."
-            remark = "Grey chips lack a measured run of serving or of training."
-            is_grey = any(row.colour == GREY for row in rows)
-            yield Chart(title, takeaway, bars(rows, unit.capitalize()), remark if is_grey else "")
+            remark = "Whiskers are 80% ranges. A grey chip lacks measured runs, and cannot win."
+            yield Chart(title, takeaway, bars(rows, unit.capitalize()), remark)
 
 
 def _cells(haul: Haul) -> Cells:
@@ -116,7 +126,9 @@ def _cells(haul: Haul) -> Cells:
         "Total ($)": haul.total_usd,
         "Energy (MWh)": pool.energy_mwh,
         "CO2e (t)": pool.co2e_tonnes,
-        f"Serving {_SERVED} (requests/s)": haul.requests_per_s,
-        **{f"Training {model} (tokens/day)": n for model, n in haul.tokens_per_day.items()},
+        **{
+            f"{_DOING[kind]} {name} ({_UNITS[kind]})": work and work.value
+            for (kind, name), work in haul.work.items()
+        },
         "Can win": haul.can_win,
     }

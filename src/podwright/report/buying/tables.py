@@ -44,8 +44,8 @@ def materials(pools: Sequence[Pool]) -> list[Listing]:
         if racks := pool.racks:
             rack = f"Rack of {digits(racks.rack_kw)} kW, {COOLING[racks.cooling]}"
             table.add_row(rack, f"{racks.racks:,}", "", "rented with the space")
-        table.legend += f"The price of {pool.chip} rests on {pool.price_basis}"
-        table.legend += f", of {pool.price.date}. " if pool.price.date else ". "
+        dated = f" ({pool.price.date})" if pool.price.date else ""
+        table.legend += f"The price of {pool.chip}{dated} rests on {pool.price_basis}. "
     table.add_row("Capital", "", "", usd(sum(pool.capex_usd for pool in bought)), style="bold")
     return [table] if bought else []
 
@@ -108,11 +108,10 @@ def options_table(plan: BuyPlan) -> Listing:
     return table
 
 
-def catalog_rows(compared: Sequence[str], left_out: Mapping[str, str]) -> Iterator[Row]:
+def catalog_rows(compared: Sequence[str], left_out: Mapping[str, str]) -> list[Row]:
     by_reason: dict[str, list[str]] = {}
     for chip, reason in left_out.items():
         by_reason.setdefault(reason, []).append(chip)
-    yield "Compared", f"{listed(compared)}."
     lines = [f"Where {why}: {listed(chips)}." for why, chips in by_reason.items()]
-    if lines:
-        yield from under("Left out", [*lines, "--on any --on CHIP lets one of them take part."])
+    lines += ["--on any --on CHIP lets one of them take part."] if lines else []
+    return [("Compared", f"{listed(compared)}."), *under("Left out", lines)]

@@ -3,7 +3,6 @@
 "use strict";
 const $ = (id) => document.getElementById(id);
 const PLOTLY = document.currentScript.dataset.plotly;
-const UPLOADED = "config.json";
 const UNREACHABLE = "The server does not answer. Check that podwright ui is running, and try again.";
 const state = document.body.classList;
 
@@ -14,10 +13,11 @@ let answered = Promise.resolve(true);
 let plotly;
 
 function typed() {
-  const { model, config } = $("form").elements;
-  config.disabled = model?.value !== UPLOADED || !config.value;
+  const { model, scenario, config } = $("form").elements;
+  const filled = model ?? scenario;
+  config.disabled = !config.dataset.uploads.split(" ").includes(filled?.value) || !config.value;
   const query = new URLSearchParams(new FormData($("form")));
-  if (!config.disabled) query.delete("model");
+  if (!config.disabled) query.delete(filled.name);
   return `/?${query}`;
 }
 
@@ -152,6 +152,16 @@ async function upload(input) {
   const body = input.files[0].slice(0, 2 ** 22); // enough for the server to see that it is too large
   try {
     const packed = await (await fetched("/config", { method: "POST", body })).text();
+    if (input.matches("[data-scenario]")) {
+      // The form's own first values would override the file's.
+      const query = new URL(typed(), location).searchParams;
+      for (const field of $("form").querySelectorAll("[data-first]")) {
+        if (field.value === field.dataset.first) query.set(field.name, "");
+      }
+      query.delete("scenario");
+      query.set("config", packed);
+      return go(`/?${query}`, { withForm: true });
+    }
     const withUpload = (address) => {
       const query = new URL(address, location).searchParams;
       query.delete("model");
