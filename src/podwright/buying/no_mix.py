@@ -21,7 +21,7 @@ def no_mix(question: Question, search: Search) -> NoPlanError:
     for table, workload in zip(question.tables, question.workloads, strict=True):
         alone = Calendar(question.years, [workload.windows], question.calendar.nights)
         if not replace(search, workloads=[workload], calendar=alone).best(Rules(), 0):
-            return _no_chip(table, workload, search.supplies)
+            return no_chip(table, workload, search.supplies)
     rules = question.rules
     needs = {}
     # Each limit is eased alone. If neither will do so, both are.
@@ -67,7 +67,7 @@ def misfit_of(supplies: Sequence[Supply]) -> NoPlanError | None:
     )
 
 
-def _no_chip(table: Table, workload: Planned, supplies: Sequence[Supply]) -> NoPlanError:
+def no_chip(table: Table, workload: Planned, supplies: Sequence[Supply]) -> NoPlanError:
     own = [each for each in supplies if each.key in workload.chips]
     own.sort(key=lambda each: -(each.costing.chip.memory_gb_per_s or 0))
     had = [each for each in own if each.lots or (each.hourly and "hourly" in workload.places)]

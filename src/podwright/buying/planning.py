@@ -13,7 +13,7 @@ from podwright.buying.account import Account
 from podwright.buying.market import PLACES, Place, Supply
 from podwright.buying.mix import Mix, Rules
 from podwright.buying.needs import Workload
-from podwright.buying.no_mix import no_mix
+from podwright.buying.no_mix import no_chip, no_mix
 from podwright.buying.option import option_of
 from podwright.buying.question import Question, measured_for
 from podwright.buying.result import Binding, BuyOption, BuyPlan, Way
@@ -47,6 +47,7 @@ def buy_plan(question: Question, on_progress: Progress | None = None) -> BuyPlan
     if not mixes:
         raise no_mix(question, search)
     pure = {place: _all_in(place, search, mixes[0]) for place in PLACES}
+    _check_apis(question, mixes[0], supplies)
     # One that is cheaper has a further kind of chip, which saves too little.
     mixes += [m for m in pure.values() if m and _may_win(m, rules) and m.value >= mixes[0].value]
     distinct = {(m.choices, frozenset(m.lots.items())): m for m in reversed(mixes)}.values()
@@ -107,6 +108,17 @@ def shared_keys(question: Question, compared: Sequence[Supply]) -> dict[str, Any
         "chips_compared": tuple(each.key for each in compared),
         "left_out": dict.fromkeys(unmeasured, "no such run was measured on it") | market.left_out,
     }
+
+
+def _check_apis(question: Question, best: Mix, supplies: Sequence[Supply]) -> None:
+    """An API runs on the catalog's chips too, so it meets no target that none of them does."""
+    for table, workload, choice in zip(
+        question.tables, question.workloads, best.choices, strict=True
+    ):
+        if choice.chip is None and question.market.whole_catalog and not table.keys.get("on"):
+            own = sorted(supplies, key=lambda each: not workload.need(each).is_known)
+            if not any(workload.known_need(each).can_run for each in own):
+                raise no_chip(table, workload, supplies)
 
 
 def _all_in(place: Place, search: Search, best: Mix) -> Mix | None:

@@ -23,7 +23,7 @@ _MOST_BETWEEN = 12
 # Beside the batch's own factors, a count may hold one of these, for a pipeline to take.
 _ODD_STAGES = (1, 3, 5, 7, 9)
 _USUAL_MFU = 0.35  # only for where to look first
-_MOST_DOUBLINGS, _MOST_SMALLER = 8, 3
+_MOST_DOUBLINGS, _MOST_SMALLER = 12, 3
 _CHEAPER = 0.98
 _BETTER_AT_MOST = 0.95  # a smaller size's chip-days, over the least so far
 

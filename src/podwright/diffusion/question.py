@@ -22,6 +22,7 @@ from podwright.diffusion.options import SHARED, DiffusionOptions
 from podwright.diffusion.plan_file import SavedGenerationPlan
 from podwright.diffusion.search import Pins
 from podwright.economics.options import CostOptions
+from podwright.hardware.bare_chip import is_any
 from podwright.model.inputs import inputs_kept, meaningless
 from podwright.model.pipeline import pipeline_of, sized
 from podwright.model.spec import ModelSpec
@@ -30,7 +31,7 @@ from podwright.profile.diffusion import DiffusionAttention, find_diffusion_stack
 from podwright.profile.profile import Profile, ProfileSource, load_profile, profile_with
 from podwright.serving.options import ServingOptions
 from podwright.serving.question.setup import headroom_from, pins_from, read_rate, targets_from
-from podwright.serving.question.sites import catalog_sites, is_any, site_for
+from podwright.serving.question.sites import catalog_sites, site_for
 from podwright.serving.search.space import Site
 
 MAX_SPARES = 1024

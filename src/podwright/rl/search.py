@@ -33,6 +33,7 @@ COLOCATED_SHARES, OWN_SHARE = (0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2), 0.85
 MOST_SPLITS = 8
 ROLLOUT_TPS = (1, 2, 4, 8, 16, 32, 64)
 _AMPLE_TOKENS, _BUDGET_STEP = 16384, 1024  # a micro-batch that long keeps any chip busy
+_PAST_BEST = 1.02
 _ENDLESS = 1e12  # stands for the generation of a layout that does not fit
 
 
@@ -271,6 +272,10 @@ class Search:
             rollout_s = float(np.asarray(phases.rollout_s)[row])
             found.append(Candidate(float(step_s[row]), float(least[row]), layout, rollout_s))
             self.layouts_evaluated += rows
+            # A wider replica gains cache and a shorter tail, and loses in traffic. Once that has
+            # come to cost more than it gains, it goes on so.
+            if any(not e.excess_bytes and e.step_s * _PAST_BEST < found[-1].step_s for e in found):
+                break
         return min(found, key=lambda each: (each.excess_bytes, each.step_s))
 
 

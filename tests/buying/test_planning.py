@@ -1,0 +1,258 @@
+"""`buy` with the real planners, against those planners and against sums by hand."""
+
+import json
+from functools import cache
+
+import numpy as np
+import pytest
+
+import podwright
+from podwright import NoPlanError, buy
+from podwright.buying.question import question_of
+from podwright.buying.scenario import scenario_from
+
+TRAFFIC = {"input_tokens": 1024, "output_tokens": 64, "ttft": "1s", "tpot": "50ms"}
+CHAT = {"model": "llama-3-8b", "rate": 100, **TRAFFIC, "private": True}
+DAY = {"model": "llama-3-8b", "users": 200_000, "requests_per_day": 30, **TRAFFIC, "private": True}
+JOB = {"seq_len": "2k", "batch": 64, "tokens": "100B"}
+TRAIN = {"model": "llama-3.2-1b", **JOB, "deadline": "20d"}
+RL = {"model": "llama-3.2-1b", "prompts": 16, "input_tokens": 100, "output_tokens": 200}
+RL |= {"max_output_tokens": 512, "steps": 1000, "deadline": "2d"}
+OWNED = {"terms": "owned"}
+
+
+@cache
+def site(**options):
+    return buy({"serve": [CHAT], "train": [TRAIN]}, on="h100", **({"years": 4} | options))
+
+
+def by_terms(option):
+    return {pool.terms: pool for pool in option.pools}
+
+
+def test_the_planners_confirm_the_winner(tmp_path):
+    chat, train = site().best.workloads
+    fleet = podwright.plan_serving("llama-3-8b", "h100", rate=100, **TRAFFIC).options[0]
+    assert chat.chips == fleet.chips
+    run = podwright.plan_campaign("llama-3.2-1b", f"{train.chips}xh100", **JOB, deadline="20d")
+    assert (train.days, train.places) == (run.days, ("hourly",))
+    assert train.total_usd == pytest.approx(run.cost_usd)
+    assert not run.misses_a_limit
+    served, trained = map(podwright.export, site().save(tmp_path / "plans"))
+    assert "vllm serve" in served.text
+    assert "torchrun" in trained.text
+
+
+def test_a_server_that_always_works_costs_what_prices_says():
+    (haul,) = buy(on="h100", capex="400k", years=5).options
+    (chip,) = podwright.prices("h100", utilization=1).chips
+    assert (haul.pools[0].chips, haul.pools[0].servers) == (8, 1)
+    assert haul.total_usd == pytest.approx(chip.owned_all_hours_usd.value * 8 * 5 * 8760)
+    assert haul.capex_usd == 8 * chip.costing.ownership.purchase.usd.value
+    # A DGX H100 is rated at 10.2 kW. Its 8 links take 80 W each, and the PUE is 1.2.
+    assert haul.peak_mw == pytest.approx((10.2 + 0.64) * 1.2 / 1e3)
+    rate = haul.work["serve", "llama-3-70b"].value
+    lengths = {"input_tokens": 2048, "output_tokens": 256, "ttft": "1s", "tpot": "50ms"}
+    chips = [
+        podwright.plan_serving("llama-3-70b", "h100", rate=rate * more, **lengths).options[0].chips
+        for more in (1, 1.5)
+    ]
+    assert chips[0] <= 8 < chips[1]
+
+
+def test_every_total_adds_up():
+    for option in site().options:
+        api_usd = option.usd_by_part.get("api", 0)
+        totals = (
+            sum(option.usd_by_year),
+            sum(option.usd_by_part.values()),
+            sum(pool.total_usd for pool in option.pools) + api_usd,
+            sum(each.total_usd for each in option.workloads),
+            option.cumulative_usd[-1],
+        )
+        assert totals == pytest.approx([option.total_usd] * 5)
+        assert option.total_usd_range[0] <= option.total_usd <= option.total_usd_range[1]
+    assert sum(option.chance_cheapest for option in site().options) == pytest.approx(1)
+    totals = [option.total_usd for option in site().options]
+    assert totals == sorted(totals)
+    printed = json.loads(json.dumps(site().to_dict(), allow_nan=False))["options"][0]
+    assert printed.keys() >= {"capex_usd", "peak_mw", "total_usd", "pools"}
+    assert printed["pools"][0].keys() >= {"chip", "chips", "servers"}
+
+
+def test_a_steady_load_is_bought_in_whole_servers_and_breaks_even_where_the_lines_cross():
+    plan, renting = site(), site().ways[-1].option
+    owned = by_terms(plan.best)["owned"]
+    assert owned.chips == 8 * owned.servers
+    month = plan.break_even_month
+    assert plan.best.cumulative_usd[month - 1] > renting.cumulative_usd[month - 1]
+    assert plan.best.cumulative_usd[month] <= renting.cumulative_usd[month]
+
+
+def test_a_limit_is_kept_and_its_price_is_named():
+    plan = site(capex="100k")
+    assert [option.capex_usd for option in plan.options] == [0]
+    assert plan.binding.limits == ("capex",)
+    assert plan.binding.saves_usd == pytest.approx(plan.best.total_usd - site().best.total_usd)
+
+
+def test_an_old_survey_cannot_win_and_the_users_quote_can(tmp_path):
+    assert site().ways[1].has_old_price
+    assert site().ways[1].option.total_usd < site().best.total_usd
+    (tmp_path / "quotes.csv").write_text("kind,item,usd,terms\nrent,h100,1.00,1-year\n")
+    held = by_terms(site(prices=tmp_path / "quotes.csv").best)["1-year"]
+    assert held.total_usd == pytest.approx(sum(held.chips_by_year) * 8760)
+
+
+def test_the_price_that_is_said_to_flip_it_does():
+    (flip,) = (each for each in site().flips if each.of == ("h100-sxm", "owned") and each.value > 1)
+    owned = by_terms(site().best)["owned"]
+    usd = owned.capex_usd / owned.chips * flip.value
+    assert site(buy_price=usd * 0.97).best.capex_usd > 0
+    assert site(buy_price=usd * 1.01).best.capex_usd == 0
+
+
+def test_the_life_that_is_said_to_flip_it_does():
+    (flip,) = (each for each in site().flips if each.cause == "life")
+    assert (
+        site(lifetime=flip.value).best.capex_usd
+        == 0
+        < site(lifetime=flip.value + 0.1).best.capex_usd
+    )
+
+
+def test_an_api_takes_a_small_load_unless_it_is_private():
+    chat = CHAT | {"rate": 1, "api_input_price": 0.1, "api_output_price": 0.5, "growth": "100%"}
+    plan = buy({"serve": chat | {"private": False}}, on="h100", years=2)
+    assert plan.best.pools == ()
+    year_usd = 365 * 86400 * (1024 * 0.1 + 64 * 0.5) / 1e6
+    assert plan.best.usd_by_year == pytest.approx((year_usd, 2 * year_usd))
+    assert "api" not in buy({"serve": chat}, on="h100", years=2).best.usd_by_part
+
+
+def test_training_takes_the_night_that_serving_leaves():
+    train = TRAIN | {"tokens": "20B", "every": "month", "on": "4xh100", "spares": 0}
+    alone, both = (
+        buy(tables, on="h100", years=1, terms="owned").best
+        for tables in ({"serve": DAY}, {"serve": DAY, "train": train})
+    )
+    assert both.capex_usd == alone.capex_usd
+    assert both.workloads[1].hours_a_day < 24
+    assert both.workloads[1].runs == 12
+
+
+def test_short_jobs_take_turns_on_one_server():
+    job = TRAIN | {"on": "4xh100", "tokens": "5B", "spares": 0, **OWNED}
+    best = buy({"train": [job, job, job]}, years=1).best
+    assert best.pools[0].chips == 8
+    assert sum(each.days for each in best.workloads if each.is_queued) < 20
+
+
+def test_each_year_is_sized_for_its_growth():
+    plan = buy({"serve": CHAT | {"growth": "50%"}}, on="h100", years=3)
+    last = podwright.plan_serving("llama-3-8b", "h100", rate=225, **TRAFFIC).options[0].chips
+    assert last <= plan.best.workloads[0].chips_by_year[-1] <= 1.1 * last
+
+
+@pytest.mark.parametrize(
+    ("options", "binds"),
+    [
+        ({"capex": "100k"}, ["capex"]),
+        ({"max_power": "5kW"}, ["max_power"]),
+        ({"capex": "100k", "max_power": "5kW"}, ["capex", "max_power"]),
+        ({"rack_kw": 8}, ["rack_kw"]),
+    ],
+)
+def test_what_binds_is_named_with_the_least_that_would_do(options, binds):
+    tables = {"train": TRAIN | OWNED}
+    with pytest.raises(NoPlanError, match="least") as caught:
+        buy(tables, on="h100", **options)
+    assert caught.value.details["binds"] == binds
+
+    def eased(factor):
+        least = caught.value.details["nearest"]
+        typed = {name.removesuffix("_usd"): value * factor for name, value in least.items()}
+        if "max_power_mw" in typed:
+            typed["max_power"] = f"{typed.pop('max_power_mw'):.9f}MW"
+        return buy(tables, on="h100", **typed)
+
+    assert eased(1.0001).best.capex_usd > 0
+    with pytest.raises(NoPlanError):
+        eased(0.98)
+
+
+def test_a_rack_is_bought_whole_and_needs_its_cooling():
+    (haul,) = buy(on="gb200", capex="5M").options
+    assert (haul.pools[0].chips, haul.pools[0].servers, haul.pools[0].racks.racks) == (72, 18, 1)
+    with pytest.raises(NoPlanError, match="needs liquid cooling"):
+        buy(on="gb200", capex="5M", cooling="air")
+
+
+def test_tpus_are_never_bought():
+    plan = buy({"train": TRAIN | {"every": "20d"}}, on="tpu-v5e", years=3)
+    assert plan.ways[0].option is None
+    assert "3-year" in by_terms(plan.best)
+
+
+def test_a_chip_without_runs_or_a_current_price_takes_part_only_if_asked():
+    def chips(*on, **options):
+        return question_of(scenario_from({"serve": CHAT}, on, options)).workloads[0].chips
+
+    assert {"h100-sxm", "mi300x", "tpu-v6e"} <= chips().keys()
+    assert not chips(price="l4=0.01").keys() & {"l4", "mi355x", "tpu-v5e", "rtx-4090"}
+    assert {"l4", "mi355x", "h100-sxm"} <= chips("any", "l4", "mi355x").keys()
+
+
+@pytest.mark.parametrize(
+    ("tables", "on"),
+    [
+        ({"serve": DAY | {"growth": "40%", "spare_replicas": 1}, "train": TRAIN, "rl": RL}, "h100"),
+        (
+            {
+                "serve": {
+                    "model": "llama-3-8b",
+                    "requests": "10M",
+                    "input_tokens": 1024,
+                    "output_tokens": 64,
+                }
+            },
+            "h100",
+        ),
+        ({"serve": CHAT | {"rate": 5, "busy_hours": 8}}, "l40s"),
+        pytest.param({"serve": DAY, "train": TRAIN | {"lora": 8}}, "any", marks=pytest.mark.slow),
+    ],
+)
+def test_no_planner_beats_a_bound(tables, on):
+    question = question_of(scenario_from(tables, [on], {"years": 2}))
+    for workload in question.workloads:
+        for supply in (question.market.supplies[key] for key in workload.chips):
+            *bounds, exact = workload.needs_on(supply)
+            assert exact.is_known
+            assert exact.can_run or on == "any"
+            for bound in bounds:
+                for least, year in zip(bound.years, exact.years, strict=False):
+                    chips = np.multiply(year.by_hour, year.chips)
+                    assert (np.multiply(least.by_hour, least.chips) <= chips).all()
+                for least in bound.runs:
+                    assert all(least.chip_hours() < run.chip_hours() for run in exact.runs)
+
+
+def test_a_run_of_rl_is_no_slower_under_its_own_planner():
+    (placed,) = buy({"rl": RL}, on="h100", years=1).best.workloads
+    (plans,) = placed.plans()
+    assert plans.best.days <= placed.days * 1.02
+    assert plans.best.days_range[1] < 2
+
+
+@pytest.mark.slow
+def test_the_catalog_gives_the_best_of_its_chips_asked_one_by_one():
+    tables, options = {"serve": CHAT, "train": TRAIN}, {"years": 3, "second_chip_saves": "99%"}
+    plan = buy(tables, **options)
+    served, trained = (each.chips for each in question_of(scenario_from(tables, [], {})).workloads)
+    totals = []
+    for chip in (served.keys() & trained) - {"gb200", "gb300"}:  # asked for, these can be bought
+        try:
+            totals.append(buy(tables, on=chip, **options).best.total_usd)
+        except NoPlanError:
+            continue
+    assert plan.best.total_usd == pytest.approx(min(totals))
