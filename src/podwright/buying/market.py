@@ -207,8 +207,8 @@ def _check_owned(costing: Costing) -> None:
 
 
 def _is_quoted(costing: Costing) -> bool:
-    offers = (*costing.rents, *([costing.ownership.offer] if costing.ownership else []))
-    return any(each.basis == "yours" for each in offers)
+    owned = [costing.ownership.offer.basis] if costing.ownership else []
+    return "yours" in (*(rent.basis for rent in costing.rents), *owned)
 
 
 def _old_prices(costings: Sequence[Costing]) -> set[tuple[str, Terms]]:

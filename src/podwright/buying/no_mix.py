@@ -25,10 +25,12 @@ def no_mix(question: Question, search: Search) -> NoPlanError:
     rules = question.rules
     needs = {}
     # Each limit is eased alone. If neither will do so, both are.
-    for name in ("capex_usd", "peak_w"):
-        if getattr(rules, name) < math.inf:
-            for mix in search.best(replace(rules, goal=name, **{name: math.inf}), 0)[:1]:
-                needs[name] = mix.total(name)
+    for eased in (
+        replace(rules, goal="capex_usd", capex_usd=math.inf),
+        replace(rules, goal="peak_w", peak_w=math.inf),
+    ):
+        for mix in search.best(eased, 0)[:1] if getattr(rules, eased.goal) < math.inf else ():
+            needs[eased.goal] = mix.value
     joint = " or "
     for mix in () if needs else search.best(Rules(goal="capex_usd"), 0)[:1]:
         needs, joint = {name: mix.total(name) for name in ("capex_usd", "peak_w")}, " with "

@@ -169,7 +169,7 @@ def _placement(
     )
     if choice.chip is None:
         bill, usd = workload.api_bill(), float(account.apis[index].sum())
-        provider = bill and bill.offer.provider
+        provider = bill.offer.provider if bill else None
         return placed(
             places=(), chips=None, api_provider=provider, total_usd=usd, command=None, plans=tuple
         )
@@ -185,7 +185,7 @@ def _placement(
         places=tuple(places),
         chips=int(run.chips) if run else max(by_year),
         chips_by_year=by_year,
-        days=run and run.on_calendar(run.days, choice.hours),
+        days=run.on_calendar(run.days, choice.hours) if run else None,
         deadline_days=windows and windows.deadline_days,
         hours_a_day=choice.hours if run else None,
         is_queued=choice.is_queued,

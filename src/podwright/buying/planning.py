@@ -60,7 +60,9 @@ def buy_plan(question: Question, on_progress: Progress | None = None) -> BuyPlan
         option_of(each, drawn[at], float(wins[at]) if accounts[1:] else None, () if at else chances)
         for at, each in enumerate(accounts)
     ]
-    by_place = {place: mix and option_of(Account(question, mix)) for place, mix in pure.items()}
+    by_place = {
+        place: option_of(Account(question, mix)) if mix else None for place, mix in pure.items()
+    }
     renting, known = by_place["hourly"], [each for each in chances if each is not None]
     return BuyPlan(
         **shared_keys(question, supplies),

@@ -115,7 +115,9 @@ def _haul(question: Question, supply: Supply, *, can_win: bool) -> Haul | None:
 
 def _tokens_per_day(job: Training, supply: Supply, chips: int) -> Figure | None:
     run = job.sizes_on(supply).at(min(1 << (chips.bit_length() - 1), _MOST_JOB_CHIPS))
-    return run and Figure(run.days, *run.days_range).inverse() * (run.tokens * chips / run.chips)
+    if run is None:
+        return None
+    return Figure(run.days, *run.days_range).inverse() * (run.tokens * chips / run.chips)
 
 
 def _too_little(question: Question, sold: list[Supply]) -> PodwrightError:

@@ -243,7 +243,8 @@ def _inference(
     windows = _windows(keys, years, notes) if is_job else None
     if windows:
         keys["deadline"] = f"{windows.deadline_days * SECONDS_PER_DAY:.0f}s"
-    prices = [keys.pop(f"api_{part}_price", None) for part in ("input", "output", "cached")]
+    prices = tuple(keys.pop(f"api_{part}_price", None) for part in ("input", "output", "cached"))
+    usd_in, usd_out, usd_cached = prices
     is_private, busy_hours = keys.pop("private", False), read_busy_hours(keys.get("busy_hours", 24))
     question = question_from(model, [_ANY_CHIP], None, profile, cast(ServingOptions, keys))
     if question.demand is None:
@@ -251,7 +252,11 @@ def _inference(
             "The traffic is missing. Give it like --rate 20, or as --users with --requests-per-day."
         )
     demand = within_context(question.demand, question.setup.model)
-    api = read_api_prices(question.setup.model, *prices, money) if may_leave else None
+    api = (
+        read_api_prices(question.setup.model, usd_in, usd_out, usd_cached, money)
+        if may_leave
+        else None
+    )
     notes += [*question.notes, *demand.notes, *(api.notes if api and not is_private else ())]
     if any(price is not None for price in prices) and (is_private or not may_leave):
         notes.append("The API's prices have no effect, since no API may take it.")

@@ -122,7 +122,7 @@ class Inference(Planned):
     def _bill(self, requests: float) -> ApiBill | None:
         mix, writes = self.traffic.mix, lengths_of(self.question.setup.model).writes
         each = mix.input, mix.output * writes, mix.input - mix.computed
-        return self.api and api_bill(self.api, *(requests * tokens for tokens in each))
+        return api_bill(self.api, *(requests * n for n in each)) if self.api else None
 
 
 @dataclass(kw_only=True, eq=False)
@@ -205,7 +205,7 @@ class Service(Inference):
                 return
             self.fleets[supply.key, planned] = fleet
             # The first year's layout stays while the fleet is of a like size. Then the last's.
-            reach = _LIKE_SIZE if fleet.pool.replicas >= _SOME_REPLICAS else 1
+            reach: float = _LIKE_SIZE if fleet.pool.replicas >= _SOME_REPLICAS else 1
             reach = 1 if not is_plain else reach if planned == 1 else math.inf
             near = [scale for scale in left if 1 / reach <= scale / planned <= reach]
             left = [scale for scale in left if scale not in near]
@@ -277,7 +277,7 @@ class Requests(Inference):
     def _on(self, supply: Supply) -> Iterator[Need]:
         deadlines = self._deadlines(supply)
         yield self._bound(supply, next(self._bounds(supply, self.traffic)) * deadlines[0])
-        runs, headroom = [], headroom_from(self.question.options)
+        runs, headroom = list[Run](), headroom_from(self.question.options)
         for days in deadlines:
             load = replace(self.traffic.load, deadline_s=days * SECONDS_PER_DAY)
             if isinstance(fleet := self._fleet(supply, replace(self.traffic, load=load)), Failure):

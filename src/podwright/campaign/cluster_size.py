@@ -101,7 +101,7 @@ def sized(tried: Sizes, limits: Limits) -> Campaign:
 
     def attempt(chips: int) -> tuple[Point | None, int]:
         run = tried.at(chips)
-        return run and _point(run, chips, chosen=True), tried.layouts[chips]
+        return _point(run, chips, chosen=True) if run else None, tried.layouts[chips]
 
     guess = first_guess(tried.peak_chip_days, limits.most.get("deadline", _USUAL_DAYS))
     search_sizes(tried.counts, guess, limits, attempt)

@@ -127,7 +127,7 @@ def _cells(haul: Haul) -> Cells:
         "Energy (MWh)": pool.energy_mwh,
         "CO2e (t)": pool.co2e_tonnes,
         **{
-            f"{_DOING[kind]} {name} ({_UNITS[kind]})": work and work.value
+            f"{_DOING[kind]} {name} ({_UNITS[kind]})": work.value if work else None
             for (kind, name), work in haul.work.items()
         },
         "Can win": haul.can_win,
