@@ -17,8 +17,9 @@ from importlib.resources import files
 from pathlib import Path
 from statistics import median
 
-from speed import PODWRIGHT, REPEATS, Process, Target, print_targets, run, shown
+from speed import PODWRIGHT, Process, Target, print_targets, run, shown
 
+REPEATS = 5
 QUESTION = (
     "llama-3-70b --on h100 --rate 20 --input-tokens 2048 --output-tokens 256 --ttft 1s --tpot 50ms"
 )

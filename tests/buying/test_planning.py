@@ -35,8 +35,10 @@ def test_the_planners_confirm_the_winner(tmp_path):
     fleet = podwright.plan_serving("llama-3-8b", "h100", rate=100, **TRAFFIC).options[0]
     assert chat.chips == fleet.chips
     run = podwright.plan_campaign("llama-3.2-1b", f"{train.chips}xh100", **JOB, deadline="20d")
-    assert (train.days, train.places) == (run.days, ("hourly",))
-    assert train.total_usd == pytest.approx(run.cost_usd)
+    assert train.days == run.days
+    rented = site().ways[-1].option.workloads[1]
+    alone = podwright.plan_campaign("llama-3.2-1b", f"{rented.chips}xh100", **JOB)
+    assert rented.total_usd == pytest.approx(alone.cost_usd)
     assert not run.misses_a_limit
     served, trained = map(podwright.export, site().save(tmp_path / "plans"))
     assert "vllm serve" in served.text

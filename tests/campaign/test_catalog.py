@@ -71,7 +71,7 @@ def test_a_few_sizes_come_near_the_smallest_that_is_in_time(guess, least_chips):
     tried = try_for_deadline(COUNTS, guess, 30, days_on)
     smallest = next(chips for chips in COUNTS if days_on(chips) <= 30)
     assert min(chips for chips, days in tried.items() if days <= 30) <= 1.25 * smallest
-    assert len(tried) <= 12
+    assert sum(days < math.inf for days in tried.values()) <= 8
 
 
 def test_a_campaign_owns_whole_servers():

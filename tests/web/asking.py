@@ -14,6 +14,7 @@ SMALL = {
     "serving": {"model": "llama-3-70b", "on": "4xh100", "rate": "", "ttft": "", "tpot": ""},
     "fit": {"model": "gpt2"},
     "rl": {"model": "llama-3.2-1b", "on": "1xh100", "prompts": "4", "max_output_tokens": "2k"},
+    "buy": {"capex": "40k", "on": "l4"},
     "topology": {},
     "goodput": {},
 }

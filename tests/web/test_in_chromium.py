@@ -249,3 +249,16 @@ def test_whether_it_fits_is_one_step(visit):
     with visit(small("plan")) as tab:
         turn_to(tab, "Does it fit?")
         expect(tab.locator(".answer")).to_contain_text("It fits on 1 H100 GPU")
+
+
+@pytest.mark.slow
+def test_an_uploaded_scenario_is_answered_under_its_own_limits(visit):
+    site = b'on = "h100"\ncapex = 0\n[[train]]\nmodel = "gpt2"\nseq_len = 1024\nbatch = 8\n'
+    site += b'tokens = "1B"'
+    with visit(small("buy", capex=None, max_power="1kW", on=None)) as tab:
+        upload = {"name": "mine.toml", "mimeType": "text/plain", "buffer": site}
+        tab.locator("[type=file]").set_input_files(upload)
+        expect(tab.locator(".answer")).to_contain_text("Buy nothing")
+        enter(tab, "Years", "2")
+        expect(tab.locator(".answer")).to_contain_text("H100 GPU by the hour")
+        expect(tab.locator(".answer")).to_contain_text("over 2 years")

@@ -28,6 +28,7 @@ FULL = {
     "percentile=99 headroom=10% terms=spot",
     "fit": "precision=fp8 kv_precision=fp8 input_tokens=64 output_tokens=4 tp=1 max_batch=8",
     "rl": "stack=nemo-rl method=dapo reference=yes lora=8 offload=idle rollout_memory=60% group=4",
+    "buy": "years=3 cooling=air rack_kw=20 lifetime=3 region=france",
     "topology": "shape=4x4x4 on=tpu-v5p size=64MiB",
     "goodput": "slice=8x8x8 on=tpu-v5p availability=0.995",
 }
@@ -175,3 +176,33 @@ def test_the_serving_form_asks_about_other_traffic(fields, words):
     lengths = {"input_tokens": "64", "output_tokens": "4", "ttft": None, "tpot": None}
     asked = {"model": "llama-3-8b", "rate": "", "concurrency": None} | lengths | fields
     assert words in tasks.report(question_of(small("serving", **asked)))
+
+
+SITE = b'[[train]]\nmodel = "gpt2"\nseq_len = "1k"\nbatch = 8\ntokens = "1B"\n'
+
+
+def test_an_uploaded_scenario_gives_the_table_of_its_file():
+    question = question_of(small("buy", on="h100", config=packed(SITE)))
+    table = tasks.table(question)
+    assert command_line(question).startswith("podwright buy site.toml")
+    assert run(f"{command_line(question)} --csv table.csv").exit_code == 0
+    assert table == Path("table.csv").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "site",
+    [
+        b'prices = "../quotes.csv"\n' + SITE,
+        b'profile = "../site.toml"\n' + SITE,
+        b'on = "../chip.toml"\n' + SITE,
+        SITE + b'on = ["h100", "local"]',
+        SITE.replace(b"gpt2", b"org/model"),
+        b'[[serve]]\nmodel = "gpt2"\ntrace = "../log.csv"',
+        b'[[rl]]\nmodel = "gpt2"\ncritic = "../config.json"',
+        b'[[rl]]\nmodel = "gpt2"\nlengths = "../lengths.csv"',
+        b'model = "../config.json"\ntokens = "1B"',
+    ],
+)
+def test_an_uploaded_scenario_opens_no_file(site):
+    with pytest.raises(InputError, match="command line"):
+        tasks.answer(question_of(small("buy", config=packed(site))))

@@ -180,7 +180,7 @@ def calibration(result: Calibrated) -> Document:
         answer=f"Calibrated on {result.runs} runs{gain}.",
         summary=[scores],
         warnings=[*_few_of(skipped), *result.notes],
-        next_step="--out FILE saves the profile, for `plan`, `serving` and `rl` as --profile.",
+        next_step="`plan`, `serving`, `rl` and `buy` take the saved profile as --profile FILE.",
         details=[
             changes if result.changes else [("Changes", "No constant moved.")],
             under("Skipped", skipped[_MOST_SKIPPED_NAMED:]),

@@ -145,7 +145,8 @@ def fleet_option(fleet: Fleet, costing: Costing, *, best: bool) -> FleetOption:
         token_s = pool.outcome.percentile_s(pool.outcome.tpot_s, 50) or 0
 
     busy *= (
-        sum(activity_at(each.server, mix, batch) * each.chips for each in fleet.pools) / fleet.chips
+        sum(activity_at(each.server, mix, batch) * each.chips for each in fleet.pools)
+        / fleet.used_chips
     )
     needed, slow_chips = _chips(fleet, trust, best=best)
     # Under a rate that it keeps up with, a slower fleet serves the same tokens with more chips.

@@ -8,7 +8,7 @@ from podwright.training.layout import Layouts
 
 def copies(layouts: Layouts) -> Ints:
     """DualPipe feeds two copies of the model from opposite ends; its V shape (vpp 2) needs one."""
-    return 1 + (layouts.runs("dualpipe") & (layouts.vpp == 1))
+    return np.asarray(1 + (layouts.runs("dualpipe") & (layouts.vpp == 1)))
 
 
 def stages_in_flight(layouts: Layouts, micro_batches: Ints, position: Ints) -> Ints:
@@ -18,11 +18,15 @@ def stages_in_flight(layouts: Layouts, micro_batches: Ints, position: Ints) -> I
     # hold pp each, and share out what is left over.
     earlier_laps = (vpp - 1) * -(-micro_batches // np.maximum(micro_batches // pp, 1))
     # Zero-bubble's later ranks put weight gradients off, until all hold as much as the first.
-    splits, folded, gpipe = map(layouts.runs, ("zero-bubble", "dualpipe", "gpipe"))
+    splits, folded, gpipe = (
+        layouts.runs("zero-bubble"),
+        layouts.runs("dualpipe"),
+        layouts.runs("gpipe"),
+    )
     fewer_by_rank = (1 + (vpp > 1)) * ~(splits | folded | gpipe)
     on_first = earlier_laps + (1 + ((vpp > 1) & ~splits)) * (pp - 1) + 1
     on_first = np.where(gpipe, micro_batches * vpp, np.where(folded, pp * vpp + 1, on_first))
-    return np.minimum(on_first - fewer_by_rank * position, micro_batches * vpp)
+    return np.asarray(np.minimum(on_first - fewer_by_rank * position, micro_batches * vpp))
 
 
 def bubble_s(

@@ -32,7 +32,7 @@ class Ranks:
 def largest_held(held: Floats, per_layer: Floats) -> Floats:
     """[rank, row]: the most of any layer that the rank holds."""
     each = ((count > 0) * size for count, size in zip(held, per_layer, strict=True))
-    return reduce(np.maximum, each)
+    return np.asarray(reduce(np.maximum, each))
 
 
 def of_rank(values: Floats, rank: Ints) -> Floats:
