@@ -75,7 +75,8 @@ def trust_in(
         slow = _on_slow_network(job, layout, profile)
         if slow and (slower := float(slow.step_s[0]) / parts.step_s) > time[1]:
             high = range_at(ranges, "step_time", (*doubts, *slow.shares[:, 0]))[1]
-            time = time[0], slower * max(high, time[1])
+            # No run was measured on such a network either.
+            time = time[0], slower * max(high ** ranges["widening_near"].value, time[1])
             warnings.append(
                 f"These nodes are not the catalog's, so {job.cluster.scale_out_gbps:g} Gbit/s a "
                 f"chip is a guess. With {_SLOW_NODE_GBPS:g} Gbit/s a node, a step takes "
