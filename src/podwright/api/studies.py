@@ -18,7 +18,7 @@ from podwright.base.files import Source
 from podwright.base.options import Option, Size, here
 from podwright.base.units import Precision
 from podwright.hardware.options import ChipsPerNode, Network
-from podwright.model.options import Batch, Images, ImageSize, SeqLen, TargetLen
+from podwright.model.options import Batch, Frames, Images, ImageSize, SeqLen, TargetLen
 from podwright.profile.options import ProfileOption
 from podwright.training.options import MemoryMargin, Options
 
@@ -44,10 +44,10 @@ Skew = Annotated[
     float | None,
     Option("S", "Zipf exponent of a recommender's ids; 0 for all rows alike.", default="1"),
 ]
-_SUBJECT = 'A model as in `plan`, conv, or an einsum in quotes: "ij,jk->ik".'
+_SUBJECT = 'A model as in `plan`, conv, graph, or an einsum in quotes: "ij,jk->ik".'
 _DIMS = (
     "An einsum's sizes: i=64,j=4k. For conv: n images of c channels, h by w, k filters of r by s, "
-    "and any stride, pad or groups."
+    "and any stride, pad or groups. For graph: nodes, edges and width."
 )
 
 
@@ -126,11 +126,16 @@ def roofline(
             choices=get_args(Precision),
         ),
     ] = None,
+    sparsity: Annotated[
+        str | float | None,
+        Option("PATTERN", "Of a pruned model: 2:4, or the share of zeros without structure, 90%."),
+    ] = None,
     target_len: TargetLen = None,
     images: Images = None,
     image_size: ImageSize = None,
+    frames: Frames = None,
 ) -> "Roofline":
-    """Each operation of a model, of `"conv"` or of an einsum, on each chip, side by side.
+    """Each operation of a model, `"conv"`, `"graph"` or an einsum, on each chip, side by side.
 
     A model takes the sizes that `plan` does, and `decode`; the others take `dims`.
     """
@@ -139,9 +144,9 @@ def roofline(
 
     chips = chips_from(chip_names(on))
     inputs = {"target_len": target_len, "images": images, "image_size": image_size}
-    return roofline_of(
-        workload_from(subject, seq_len, batch, decode, dims, inputs), chips, precision
-    )
+    inputs["frames"] = frames
+    workload = workload_from(subject, seq_len, batch, decode, dims, inputs, sparsity)
+    return roofline_of(workload, chips, precision)
 
 
 @public()

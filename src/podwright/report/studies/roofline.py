@@ -45,6 +45,8 @@ _TIME_UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6))
 def document(answer: Roofline) -> Document:
     costs, best = answer.chips, answer.on(answer.fastest) if answer.fastest else None
     verb = "is fastest, at" if answer.leads else "takes"
+    if ways := [f"{chip}: {way}." for chip, way in answer.irregular.items()]:
+        verb = "has the lowest bound, at" if answer.leads else "takes at least"
     why = [_why(lead, best, answer.on(lead.over)) for lead in answer.leads] if best else []
     untimed = [
         f"{cost.chip} needs at least {amount(cost.ideal_s, 's')} for the arithmetic."
@@ -68,7 +70,10 @@ def document(answer: Roofline) -> Document:
             for cost in costs
             if cost.time_s
         ),
-        summary=[[*under("Why", why), *under("Layout", _layouts(answer))], chips_table(costs)],
+        summary=[
+            [*under("Why", why), *under("How", ways), *under("Layout", _layouts(answer))],
+            chips_table(costs),
+        ],
         warnings=[*_too_large(costs), *_trust_lines(answer, "untested")],
         details=[
             *operation_tables(costs),

@@ -19,6 +19,7 @@ from podwright.recommender.load import is_recommender
 from podwright.studies.roofline.convolution import convolution_workload
 from podwright.studies.roofline.dims import Dims
 from podwright.studies.roofline.einsum import einsum_workload
+from podwright.studies.roofline.irregular import graph_workload, pruned
 from podwright.studies.roofline.transformer import model_workload
 from podwright.studies.roofline.work import Workload
 from podwright.training.job import MAX_BATCH
@@ -30,6 +31,7 @@ DEFAULT_SEQ_LEN = 2048
 
 
 _CONVOLUTIONS = ("conv", "conv2d", "convolution")
+_GRAPHS = ("graph", "gnn")
 
 
 _CLUSTER = re.compile(r"(?:\d+k?\s*[x×]\s*)?(.+?)(?::.*|-\d+)?", re.IGNORECASE | re.DOTALL)
@@ -42,27 +44,33 @@ def workload_from(
     decode: bool,
     dims: Dims | None,
     inputs: dict[str, int | str | None],
+    sparsity: str | float | None = None,
 ) -> Workload:
     text = subject.name if isinstance(subject, ModelSummary) else os.fspath(subject).strip()
     is_convolution = isinstance(subject, str) and text.lower() in _CONVOLUTIONS
-    if is_convolution or _is_einsum(subject, dims):
-        if not is_convolution and text.isalnum() and suggestion(text, _CONVOLUTIONS):
+    is_graph = isinstance(subject, str) and text.lower() in _GRAPHS
+    if is_convolution or is_graph or _is_einsum(subject, dims):
+        if not (is_convolution or is_graph) and text.isalnum() and suggestion(text, _CONVOLUTIONS):
             raise InputError(
                 f"Unknown subject {quoted(text)}. Did you mean conv? It is 2-D; for 1-D, give h=1 "
                 "and r=1. If this is an einsum, write its output after ->."
             )
         flags = {"--seq-len": seq_len, "--batch": batch, "--decode": decode or None}
+        flags["--sparsity"] = None if sparsity is None else str(sparsity)
         flags |= {flag(name): value for name, value in inputs.items()}
         if given := [name for name, value in flags.items() if value is not None]:
             what = "a convolution, whose batch is n" if is_convolution else "an einsum"
+            what = "a graph" if is_graph else what
             raise InputError(
                 f"{given[0]} is for models, and this is {what}. Remove it: every size goes in "
                 "--dims."
             )
+        if is_graph:
+            return graph_workload(dims)
         return convolution_workload(dims) if is_convolution else einsum_workload(text, dims)
     if dims is not None:
         raise InputError(
-            f"--dims is for an einsum or conv, and {quoted(text)} is a model. "
+            f"--dims is for an einsum, conv or graph, and {quoted(text)} is a model. "
             "Give --seq-len and --batch in its place."
         )
     if is_recommender(subject):
@@ -75,12 +83,13 @@ def workload_from(
         raise meaningless(model, "--decode", "writes no tokens")
     if seq_len is None and not fixed_length(model):
         seq_len = min(DEFAULT_SEQ_LEN, model.context_length or DEFAULT_SEQ_LEN)
-    return model_workload(
+    workload = model_workload(
         model,
         seq_len_for(model, seq_len),
         parse_size(1 if batch is None else batch, "--batch", most=MAX_BATCH, binary=True),
         decode=decode,
     )
+    return workload if sparsity is None else pruned(workload, sparsity)
 
 
 def _is_einsum(subject: ModelSource, dims: Dims | None) -> bool:

@@ -11,6 +11,7 @@ from podwright.hardware.accelerator import Accelerator
 from podwright.kernels.device import device_for
 from podwright.profile.constants import packaged_constants
 from podwright.studies.roofline.costs import ChipCost, cost_on
+from podwright.studies.roofline.irregular import as_run
 from podwright.studies.roofline.leads import Lead, leads
 from podwright.studies.roofline.trust import KernelTrust, figure_notes, kernel_trust
 from podwright.studies.roofline.work import TensorLayout, Workload
@@ -23,7 +24,7 @@ class Roofline(Result, shown_by="studies.roofline"):
     """Every chip lists the same operations, in the same order."""
 
     subject: str
-    kind: str  # model, convolution or einsum
+    kind: str  # model, convolution, einsum or graph
     understood: str
     sizes: dict[str, int]
     fastest: str | None  # None where no chip has a time
@@ -31,6 +32,7 @@ class Roofline(Result, shown_by="studies.roofline"):
     chips: tuple[ChipCost, ...]  # in the order given
     trust: dict[str, KernelTrust]  # by chip
     layouts: tuple[TensorLayout, ...]  # of the tensors of an einsum's matmuls
+    irregular: dict[str, str]  # by chip: how it runs pruned matrices or a graph's rows
     notes: tuple[str, ...]
 
     def on(self, chip: str) -> ChipCost:
@@ -43,9 +45,11 @@ def roofline_of(
 ) -> Roofline:
     precisions = _precisions(chips, precision)
     kernels, constants = packaged_constants("kernels"), packaged_constants("roofline")
+    devices = {label: device_for(chip, kernels) for label, chip in chips.items()}
+    runs = {label: as_run(workload, device, precisions[label]) for label, device in devices.items()}
     costs = tuple(
-        cost_on(workload, label, device_for(chip, kernels), precisions[label], constants)
-        for label, chip in chips.items()
+        cost_on(runs[label][0], label, device, precisions[label], constants)
+        for label, device in devices.items()
     )
     fastest, ahead = leads(costs)
     return Roofline(
@@ -58,6 +62,7 @@ def roofline_of(
         chips=costs,
         trust={key: kernel_trust(chip, precisions[key], kernels) for key, chip in chips.items()},
         layouts=workload.layouts,
+        irregular={label: way for label, (_, way) in runs.items() if way},
         notes=(*workload.notes, *_notes(chips, costs)),
     )
 
@@ -85,7 +90,9 @@ def _precisions(chips: dict[str, Accelerator], wanted: str | None) -> dict[str, 
 def _notes(chips: dict[str, Accelerator], costs: Sequence[ChipCost]) -> Iterator[str]:
     for cost in costs:
         yield from figure_notes(cost.chip, chips[cost.chip], cost.precision)
-        matmuls = [op for op in cost.operations if op.kind == "matmul"]
+        matmuls = [
+            op for op in cost.operations if op.kind == "matmul" and op.padding_share is not None
+        ]
         if cost.onchip_mib and not all(op.tiling for op in matmuls):
             yield f"Not even the smallest tiles fit the {cost.onchip_mib:g} MiB on {cost.chip}."
     if any(ELEMENT_BYTES[cost.precision] < 2 for cost in costs):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from podwright.kernels.of_operations import Attend, Matmul, Recur, stream_of, visited_matmul
+from podwright.model.adapters import is_quantized
 from podwright.model.attention import keys_per_query
 from podwright.model.counts import parameters
 from podwright.model.inputs import inputs_in_words, length_notes
@@ -23,7 +24,7 @@ from podwright.model.spec import Experts, ModelSpec
 from podwright.model.towers import unit_operations, units, whole_passes
 from podwright.profile.releases import GENERIC
 from podwright.profile.stack import find_stack
-from podwright.studies.roofline.work import Fusion, Step, Workload
+from podwright.studies.roofline.work import Fusion, Kind, Step, Workload
 from podwright.training.cost.eager import fusing
 
 _IN_AN_ENGINE = (
@@ -120,7 +121,8 @@ def _without_dropout(op: Computation) -> Computation:
 def _step(op: Computation, repeats: int, decode: bool) -> Step:
     match op:
         case Contraction():
-            return Step(op.name, "convolution" if op.taps > 1 else "matmul", _matmul(op), repeats)
+            kind: Kind = "convolution" if op.taps > 1 else "matmul"
+            return Step(op.name, kind, _matmul(op), repeats, is_prunable=is_quantized(op))
         case AttentionCore():
             run = Pass(sequences=1, query_len=op.query_len, context_len=op.key_len)
             local = op.name != "cross-attention" and op.keys_per_query < keys_per_query(run, None)

@@ -18,6 +18,7 @@ class Step:
     kind: Kind
     work: Kernel
     repeats: int = 1
+    is_prunable: bool = False  # a matrix of a model's blocks
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class TensorLayout:
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
-    kind: Literal["model", "convolution", "einsum"]
+    kind: Literal["model", "convolution", "einsum", "graph"]
     name: str
     understood: str  # the question in words
     sizes: dict[str, int]
@@ -54,6 +55,8 @@ class Workload:
     fusions: tuple[Fusion, ...] = ()
     layouts: tuple[TensorLayout, ...] = ()
     notes: tuple[str, ...] = ()
+    kept: float = 1  # of the prunable weights
+    is_two_of_four: bool = False
 
 
 def check_elements(name: str, elements: int) -> None:
