@@ -154,6 +154,11 @@ def _with_data(
         if columns is not None:
             raise InputError("--columns names keys of --data. Give that as well.")
         return options
+    if spec.pipeline:
+        raise InputError(
+            f"--data reads texts, and {spec.name} is a diffusion model. Give --samples, with "
+            "--image-size and --frames."
+        )
     from podwright.dataset.read import read_lengths
     from podwright.training.data.question import sequences_per_sample
 

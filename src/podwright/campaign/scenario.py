@@ -11,10 +11,10 @@ from podwright.base.files import Source, read_toml
 from podwright.base.options import flag, short_name
 from podwright.base.paths import existing_path, expanded
 from podwright.campaign.options import CampaignOptions
-from podwright.model.load import ModelSource, is_preset
+from podwright.model.load import ModelSource, is_preset, load_model
 from podwright.model.summary import ModelSummary
 from podwright.training.options import Options
-from podwright.training.question import tokens_from
+from podwright.training.question import in_tokens, tokens_from
 
 VERSION = 1
 MAX_PHASES = 16
@@ -28,19 +28,23 @@ _MODELS = ("model", "draft", "critic", "reward_model")
 _NAMES = (*_MODELS, "on", "profile", "prices", "name", "trace", "lengths")
 # Two ways to say one thing: whoever gives one overrides both.
 _TWINS = {"batch": "batch_tokens", "batch_tokens": "batch", "region": "carbon", "carbon": "region"}
+_TWINS |= {"tokens": "samples", "samples": "tokens"}
 _OF_THE_JOB = {
     "tokens",
     "seq_len",
     "target_len",
     "images",
     "image_size",
+    "frames",
+    "prompt_tokens",
+    "samples",
     "batch",
     "batch_tokens",
     "precision",
     "chips_per_node",
 }
 FOR_THE_PLANNER = {*Options.__annotations__, "profile", "memory_margin"} - _OF_THE_JOB
-_CHANGE_A_STEP = {"on", *Options.__annotations__} - {"tokens"}
+_CHANGE_A_STEP = {"on", *Options.__annotations__} - {"tokens", "samples"}
 _CLUSTER_FILE = re.compile(r"(\d+k?\s*x\s*)?(.*\.toml)(\s*:.*)?", re.IGNORECASE)
 
 
@@ -72,7 +76,7 @@ def question_from(model: ModelSource, on: Sequence[Source], options: Mapping[str
     stale |= FOR_THE_PLANNER if "step_time" in flags else set()
     beaten = {*flags, *(_TWINS[name] for name in flags if name in _TWINS), *stale}
     top = _without(top, beaten) | flags
-    tables = [_without(table, beaten - {"tokens"}) for table in tables]
+    tables = [_without(table, beaten - {"tokens", "samples"}) for table in tables]
     if "step_time" in top and len(tables) > 1:
         raise InputError("A step's time belongs to one phase. Give step_time under its [[phases]].")
     clusters = top.get("on", [])
@@ -91,7 +95,11 @@ def _phases(top: dict[str, Any], tables: list[dict[str, Any]]) -> tuple[AskedPha
         _without(shared, {_TWINS[name] for name in table if name in _TWINS}) | table
         for table in tables or [{}]
     ]
-    counts = [_tokens(table) for table in merged]
+    if tables and "samples" in top:
+        raise InputError(
+            "Each phase has its own samples. Give them there, or scale all by --tokens."
+        )
+    counts = [_tokens(_in_tokens(top["model"], table)) for table in merged]
     if tables and "tokens" in top:
         counts = [max(count * _tokens(top) // sum(counts), 1) for count in counts]
     return tuple(
@@ -100,16 +108,22 @@ def _phases(top: dict[str, Any], tables: list[dict[str, Any]]) -> tuple[AskedPha
             on=table.get("on"),
             tokens=count,
             step_time=table.get("step_time"),
-            options=cast(Options, _without(table, {"name", "on", "tokens", "step_time"})),
+            options=cast(
+                Options, _without(table, {"name", "on", "tokens", "samples", "step_time"})
+            ),
         )
         for table, count in zip(merged, counts, strict=True)
     )
 
 
+def _in_tokens(model: ModelSource, table: dict[str, Any]) -> Mapping[str, Any]:
+    return in_tokens(load_model(model), cast(Options, table)) if "samples" in table else table
+
+
 def _tokens(table: Mapping[str, Any]) -> int:
     tokens = tokens_from({"tokens": table.get("tokens")})
     if tokens is None:
-        raise InputError("The length of the run is missing. Give it like --tokens 15T.")
+        raise InputError("The length of the run is missing. Give --tokens 15T, or --samples.")
     return tokens
 
 
@@ -184,7 +198,7 @@ def _phase(table: dict[str, Any], path: Path, place: int) -> dict[str, Any]:
     if isinstance(table.get("on"), list):
         raise InputError(f"{origin}: on is a list. Give one cluster.")
     checked = checked_keys(table, (*_OF_A_PHASE, "name"), path.parent, origin)
-    if "tokens" not in checked:
+    if not checked.keys() & {"tokens", "samples"}:
         raise InputError(f'{origin}: the key tokens is missing. Add it like tokens = "800B".')
     return {"name": str(place)} | checked
 

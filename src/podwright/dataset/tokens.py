@@ -52,7 +52,7 @@ def tokenizer_for(model: object, given: Source | None) -> "Tokenizer | None":
         return None
     name = os.fspath(model)
     if is_preset(model):
-        name = preset_sources()[name.lower()]
+        name = preset_sources().get(name.lower(), name)
         folder = _in_cache(name)
     elif path := existing_path(model):
         is_own = path.name == "config.json" or path.suffix == ".safetensors"

@@ -97,7 +97,7 @@ def hub_address(argument: Source) -> Address | None:
 
 
 def _from_hub(address: Address) -> ModelSpec:
-    """Where the hub does not answer, the preset that was read from it stands in."""
+    """Where the hub does not answer, the preset that describes it stands in."""
     try:
         snapshot = open_snapshot(address, CONFIG, INDEX)
     except InputError:
@@ -107,7 +107,7 @@ def _from_hub(address: Address) -> ModelSpec:
             raise
         model, note = (
             _preset(name),
-            f"The hub did not give {address}, so this is the preset that was read from it.",
+            f"The hub did not give {address}, so this is the preset that describes it.",
         )
         return replace(model, notes=(note, *model.notes))
     return read_snapshot(snapshot)

@@ -133,6 +133,8 @@ class Replica(Record):
 
     def __post_init__(self) -> None:
         layout, chip, name = self.layout, self.cluster.chip, self.model.name
+        if self.model.pipeline:
+            raise InputError(f"{name} is a diffusion model. Price it with `podwright serving`.")
         if self.cluster.chips % layout.chips:
             raise InputError(
                 f"A replica has max(tp {layout.tp}, ep {layout.ep}) × pp {layout.pp} = "

@@ -57,8 +57,8 @@ def job_from(model: ModelSpec, cluster: Cluster, options: Options) -> Job:
     if model.pipeline and cluster.chip.kind != "tpu":
         name = DIFFUSION_STACK
     stack = find_stack(str(options.get("stack", name)))
-    if stack.name == DIFFUSION_STACK and not model.pipeline:
-        raise meaningless(model, f"--stack {stack.name}", "is no diffusion model")
+    for option in options.keys() & {"loss", "lora_trains"} if model.pipeline else ():
+        raise meaningless(model, flag(option), "has no vocabulary")
     if "encode" in options and not model.pipeline:
         raise meaningless(model, "--encode", "is no diffusion model")
     precision = options.get("precision", _default_precision(stack, cluster.chip))

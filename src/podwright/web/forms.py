@@ -180,6 +180,24 @@ FORMS = {
         ),
         groups=("Engine", "Layout", "Cluster", "Other inputs"),
     ),
+    "diffusion": Form(
+        command="serving",
+        function="plan_serving",
+        in_view=(
+            (("model", "flux.1-dev"),),
+            (_cluster("on", "Chip or cluster", "h100", like=_FLEETS), ("rate", "2")),
+            (("image_size", ""), ("frames", "")),
+            (("steps", ""), ("latency", "10s")),
+            (
+                Field("precision", "Precision", "", "automatic", choices=("bf16", "fp16", "fp8")),
+                Field(
+                    "offload", "Offload", "", "automatic", choices=("none", "idle", "parameters")
+                ),
+            ),
+        ),
+        also=(_cluster("against", "Another chip or cluster", like=_FLEETS),),
+        groups=("Images and video", "Cluster"),
+    ),
     "rl": Form(
         command="rl",
         function="plan_rl",

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from podwright.base.mentions import Mention, mentions
 from podwright.base.options import flag
+from podwright.frameworks.diffusion.export import GENERATION_TARGETS
 from podwright.frameworks.export import TRAINING_TARGETS
 from podwright.frameworks.serving.export import SERVING_TARGETS
 from podwright.report.document import Code, Document
@@ -24,13 +25,14 @@ _TABS = {
     "compare": "GPU against TPU",
     "serving": "Serving",
     "fit": "Does it fit?",
+    "diffusion": "Images and video",
     "rl": "RL",
     "buy": "What to buy",
     "topology": "Pod",
 }
 _POD_TABS = {"topology": "Topology", "goodput": "Goodput"}
 # A plan of reinforcement learning goes only to its own stack.
-_TARGETS = {"serving": SERVING_TARGETS, "rl": ()}
+_TARGETS = {"serving": SERVING_TARGETS, "rl": (), "diffusion": GENERATION_TARGETS}
 
 
 class Parts(NamedTuple):
@@ -126,7 +128,9 @@ def whole_page(
             uploads=UPLOADS,
             page_tabs=_tabs(_TABS, "topology" if in_pod else question.page),
             pod_tabs=_tabs(_POD_TABS, question.page) if in_pod else [],
-            targets=_TARGETS.get(question.form.command, TRAINING_TARGETS),
+            targets=_TARGETS.get(
+                question.page, _TARGETS.get(question.form.command, TRAINING_TARGETS)
+            ),
             prose=partial(in_fields, question),
             problems=problems,
             message=message,

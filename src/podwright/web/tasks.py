@@ -57,7 +57,10 @@ def table(question: Question) -> str:
 
 def plan(question: Question) -> str:
     result, path = _solved(question)[0], Path("plan.json")
-    if not isinstance(result, podwright.Search | podwright.ServingPlan | podwright.RlPlans):
+    if not isinstance(
+        result,
+        podwright.Search | podwright.ServingPlan | podwright.GenerationPlan | podwright.RlPlans,
+    ):
         raise InputError(f"The page {question.page} has no plan. Download its report or its CSV.")
     result.save(path)
     return path.read_text("utf-8")

@@ -8,8 +8,9 @@ from podwright.diffusion.job import GenerationJob, usual_precision
 
 SCRIPT = "generate.py"
 GUIDANCE_SCALE = 4.0  # any above 1 takes a second pass
-# Their `guidance_scale` is an input of one pass, and another keyword turns the second on.
-TRUE_CFG = ("flux", "hunyuan-video", "qwen-image")
+# Their `guidance_scale` is an input of one pass, and a negative prompt turns the second on.
+_TRUE_CFG = ("flux", "hunyuan-video", "qwen-image")
+SD3_DEFAULT = ("sd3", 256)  # of its prompt's tokens, for which xDiT's wrapper has no keyword
 
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 _CLIP_TOKENS = 77  # that SD3 sets before T5's
@@ -65,12 +66,11 @@ def call_and_save(job: GenerationJob, saves: str) -> Iterator[str]:
     if pipeline.frames_per_s:
         keywords["num_frames"] = pipeline.frames
     keywords["num_inference_steps"] = pipeline.steps
-    if family in TRUE_CFG:
-        keywords["true_cfg_scale"] = GUIDANCE_SCALE if pipeline.guided else 1.0
-        keywords |= {"negative_prompt": f'[" "] * {job.batch}'} if pipeline.guided else {}
-    elif not pipeline.guided:
+    if family in _TRUE_CFG and pipeline.guided:
+        keywords |= {"true_cfg_scale": GUIDANCE_SCALE, "negative_prompt": f'[" "] * {job.batch}'}
+    elif not (family in _TRUE_CFG or pipeline.guided):
         keywords["guidance_scale"] = 1.0
-    if tokens := prompt_tokens(job):
+    if (tokens := prompt_tokens(job)) and (family, tokens) != SD3_DEFAULT:
         keywords["max_sequence_length"] = tokens
     if family == "pixart":
         keywords["use_resolution_binning"] = False

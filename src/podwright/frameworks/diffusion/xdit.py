@@ -6,6 +6,7 @@ from podwright.diffusion.job import GenerationJob, GenerationLayout
 from podwright.frameworks.diffusion.script import (
     GUIDANCE_SCALE,
     SCRIPT,
+    SD3_DEFAULT,
     Launch,
     call_and_save,
     dtype_of,
@@ -35,6 +36,8 @@ def unsupported(job: GenerationJob, layout: GenerationLayout) -> Iterator[str]:
         yield f"--precision {job.precision}"
     if job.pipeline.guided and job.model.family in _DISTILLED:
         yield "--guidance cfg"
+    if not runs and job.model.family == "sd3" and prompt_tokens(job) != SD3_DEFAULT[1]:
+        yield "--prompt-tokens"
     if layout.offload == "parameters" and not runs:
         yield "--offload parameters"
 

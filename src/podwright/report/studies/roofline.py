@@ -47,7 +47,8 @@ def document(answer: Roofline) -> Document:
     verb = "is fastest, at" if answer.leads else "takes"
     if ways := [f"{chip}: {way}." for chip, way in answer.irregular.items()]:
         verb = "has the lowest bound, at" if answer.leads else "takes at least"
-    why = [_why(lead, best, answer.on(lead.over)) for lead in answer.leads] if best else []
+    explain = _why_in_graph if answer.kind == "graph" else _why
+    why = [explain(lead, best, answer.on(lead.over)) for lead in answer.leads] if best else []
     untimed = [
         f"{cost.chip} needs at least {amount(cost.ideal_s, 's')} for the arithmetic."
         for cost in costs
@@ -159,6 +160,19 @@ def _why(lead: Lead, best: ChipCost, other: ChipCost) -> str:
     else:
         reason = "at this size, launching the kernels takes longer than their work"
     return f"{digits(lead.speedup)}× over {lead.over}: {reason}."
+
+
+def _why_in_graph(lead: Lead, best: ChipCost, other: ChipCost) -> str:
+    """Handling rows counts as compute, though the matrix units have no part in it."""
+    if (
+        lead.bound != "compute"
+        or max(other.operations, key=lambda op: op.time_s or 0).kind == "matmul"
+    ):
+        return _why(lead, best, other)
+    return (
+        f"{digits(lead.speedup)}× over {lead.over}, which handles rows too slowly to use more than "
+        f"{in_percent(other.bandwidth_share)} of its bandwidth."
+    )
 
 
 def _layouts(answer: Roofline) -> Iterator[str]:

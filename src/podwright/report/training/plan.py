@@ -373,7 +373,8 @@ def trained_in_words(estimate: Estimate) -> str:
             f"{count(estimate.trainable_parameters)} parameters, over {estimate.base_precision}"
         )
     offload = f" · offloads {'+'.join(estimate.offload)}" if estimate.offload else ""
-    return f"{what} · {estimate.optimizer} · {estimate.loss} loss{offload}"
+    loss = "" if estimate.job.model.pipeline else f" · {estimate.loss} loss"
+    return f"{what} · {estimate.optimizer}{loss}{offload}"
 
 
 def of_a_port(estimate: Estimate | None) -> str:
