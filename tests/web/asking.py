@@ -13,6 +13,7 @@ SMALL = {
     "compare": {"model": "gpt2", "gpu": "2xh100", "tpu": "v5e-4", "seq_len": "1k", "batch": "8"},
     "serving": {"model": "llama-3-70b", "on": "4xh100", "rate": "", "ttft": "", "tpot": ""},
     "fit": {"model": "gpt2"},
+    "diffusion": {"model": "dit-xl-2", "on": "1xh100", "rate": "", "latency": ""},
     "rl": {"model": "llama-3.2-1b", "on": "1xh100", "prompts": "4", "max_output_tokens": "2k"},
     "buy": {"capex": "40k", "on": "l4"},
     "topology": {},

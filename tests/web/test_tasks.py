@@ -27,6 +27,7 @@ FULL = {
     "memory=70 disaggregate=no concurrency=2 input_tokens=64 output_tokens=4 prefix_tokens=16 "
     "percentile=99 headroom=10% terms=spot",
     "fit": "precision=fp8 kv_precision=fp8 input_tokens=64 output_tokens=4 tp=1 max_batch=8",
+    "diffusion": "image_size=512 steps=4 guidance=none precision=fp8 offload=idle tiled_vae=yes",
     "rl": "stack=nemo-rl method=dapo reference=yes lora=8 offload=idle rollout_memory=60% group=4",
     "buy": "years=3 cooling=air rack_kw=20 lifetime=3 region=france",
     "topology": "shape=4x4x4 on=tpu-v5p size=64MiB",

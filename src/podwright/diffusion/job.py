@@ -25,7 +25,7 @@ MAX_BATCH = 4096
 MAX_REPLICA_CHIPS = 256
 DEGREES: tuple[Split, ...] = ("ulysses", "ring", "cfg_parallel", "tp")
 
-GenerationPrecision = Literal["bf16", "fp16", "fp32", "fp8"]
+GenerationPrecision = Literal["bf16", "fp16", "fp32", "fp8", "int8", "fp4"]
 # What waits on the host: the parts that are not in use, or also all blocks but those that are.
 GenerationOffload = Literal["none", "idle", "parameters"]
 
@@ -66,7 +66,7 @@ class GenerationJob(Record):
             raise InputError(f"{self.model.name} is no diffusion model. Plan again.")
         if not runs_on(self.stack, chip):
             raise InputError(f"{self.stack_name} does not run on {chip.key}. Leave --stack out.")
-        if self.precision != "fp8" and not chip.peak_flops_per_s(self.precision):
+        if not self.is_narrow and not chip.peak_flops_per_s(self.precision):
             raise InputError(
                 f"{chip.key} has no {self.precision} arithmetic. Leave --precision out."
             )
@@ -94,6 +94,10 @@ class GenerationJob(Record):
         return 1 + self.pipeline.guided
 
     @property
+    def is_narrow(self) -> bool:
+        return ELEMENT_BYTES[self.precision] < 2
+
+    @property
     def is_eager(self) -> bool:
         return not (self.compile or self.stack.fuses or self.stack.whole_graph)
 
@@ -101,7 +105,7 @@ class GenerationJob(Record):
     def weight_bytes(self) -> float:
         """Of one of the denoiser's."""
         keeps_fp32 = self.stack.is_makers and self.pipeline.makers_keep_fp32
-        return 4 if keeps_fp32 and self.precision != "fp8" else ELEMENT_BYTES[self.precision]
+        return 4 if keeps_fp32 and not self.is_narrow else ELEMENT_BYTES[self.precision]
 
     @property
     def capacity_bytes(self) -> float:

@@ -124,7 +124,7 @@ class _Search:
 
         def bounds(site: Site) -> Iterator[float]:
             job = next(_jobs(asked, site.cluster))
-            narrow = job.attention == "sage" or multiplied_in(job) == "fp8"
+            narrow = job.attention == "sage" or job.is_narrow
             peak = site.cluster.chip.peak_flops_per_s(usual_precision(site.cluster.chip)) or 1
             yield flops / (peak * (4 if narrow else 1)) * (asked.demand.rate_per_s or 1)
 
@@ -282,7 +282,7 @@ def _notes(asked: Question, best: GenerationOption) -> Iterator[str]:
         if (gain := 1 - compiled.latency_s / best.latency_s) >= _NOTED_GAIN:
             yield f"--compile would take {gain:.0%} off the latency."
     if job.precision != multiplied_in(job):
-        yield f"{best.chip} has no fp8 arithmetic, so only the weights are held in 8 bits."
+        yield f"{best.chip} has no {job.precision} arithmetic, so only the weights are held so."
     if job.compile and job.stack.fuses:
         yield f"--compile has no effect: {job.stack_name} fuses that work already."
     if job.stack.encodes_on_host and job.pipeline.encoders:

@@ -137,7 +137,7 @@ def _saved_options(
             **({} if model is job.model else inputs_kept(job.model, model)),
         }
     )
-    if not is_moved or job.precision == "fp8":
+    if not is_moved or job.is_narrow:
         options["precision"] = job.precision
     if not (is_moved or "stack" in typed):
         options["attention"] = job.attention

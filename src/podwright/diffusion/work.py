@@ -181,7 +181,7 @@ def derive(job: GenerationJob, layouts: Sequence[GenerationLayout], profile: Pro
 
 
 def multiplied_in(job: GenerationJob) -> Precision:
-    """A chip without 8-bit floats widens each matrix for its matmul."""
+    """A chip without a narrow format's arithmetic widens each matrix for its matmul."""
     chip = job.cluster.chip
     return job.precision if chip.peak_flops_per_s(job.precision) else usual_precision(chip)
 
@@ -256,14 +256,14 @@ def _charges(
         return {"stream_s": stream_of(op).time_s(device, precision), "launches": 1}
     # Each matrix is a module of its own, which quantizes its input or widens its weights.
     modules, moved = len(op.matrices), 0 * op.rows
-    if precision == "fp8":
+    if ELEMENT_BYTES[precision] < 2:
         each = modules * _EAGER_QUANTIZING_BYTES if job.is_eager else _FUSED_QUANTIZING_BYTES
         moved = op.rows * op.inner * each
-    widened = op.weights * (1 + wide) * (job.precision != precision)
+    widened = op.weights * (job.weight_bytes + wide) * (job.precision != precision)
     return {
         "matmul_s": matmul_of(op).time_s(device, precision) + stream_s(device, widened),
         "stream_s": stream_s(device, moved),
-        "launches": modules * (2 if job.precision == "fp8" else 1),
+        "launches": modules * (2 if job.is_narrow else 1),
     }
 
 

@@ -73,7 +73,8 @@ def load_model(argument: ModelSource | ModelSpec) -> ModelSpec:
     cure = (
         "Give a config.json, a GGUF file, a hub id (org/name), a TOML spec or one of these presets"
     )
-    raise unknown("model", text, all_presets(), f"{cure}: {', '.join(all_presets())}.")
+    presets = f"{', '.join(preset_names())}; or a diffusion model's, like flux.1-dev"
+    raise unknown("model", text, all_presets(), f"{cure}: {presets}.")
 
 
 def all_presets() -> list[str]:

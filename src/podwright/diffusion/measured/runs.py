@@ -28,7 +28,7 @@ from podwright.evidence.tables import packaged_rows
 from podwright.hardware.accelerator import MAX_CHIPS
 from podwright.hardware.cluster import Cluster
 from podwright.hardware.load import load_cluster
-from podwright.model.adapters import MAX_RANK
+from podwright.model.adapters import MAX_RANK, QUANTIZED_BITS
 from podwright.model.pipeline import (
     MAX_FRAMES,
     MAX_PROMPT_TOKENS,
@@ -69,6 +69,7 @@ _COLUMNS = (
     *("offload", "precision", "attention", "compile", "tiled_vae", "encode", "memory_kind"),
 )
 _TELLING = {"height", "frames", "guidance", "ulysses", "cfg_parallel"}
+_SCALED: dict[str, Any] = {"mxfp8": "fp8", "nvfp4": "fp4"}
 _OFFLOADS = ("none", "idle", "parameters", "optimizer", "activations")
 
 
@@ -221,13 +222,13 @@ def _generation(
         raise row.problem("batch" if batch > MAX_BATCH else "chips", "no replica has so many.")
     if sizes.get("cfg_parallel", 1) > 1 + pipeline.guided:
         raise row.problem("cfg_parallel", "it is more than the passes of a step.")
+    precision: Any = row.choice("precision", (*get_args(GenerationPrecision), *_SCALED))
     with row.blaming("precision"):
         job = GenerationJob(
             model=replace(model, pipeline=pipeline),
             cluster=cluster,
             stack_name=name,
-            precision=row.choice("precision", get_args(GenerationPrecision))
-            or usual_precision(chip),
+            precision=_SCALED.get(precision or "", precision) or usual_precision(chip),
             attention=attention,
             compile=bool(row.switch("compile")),
             batch=batch,
@@ -260,6 +261,9 @@ def _training(
         raise row.problem("chips", "it is not the product of dp, ulysses, ring and tp.")
     if rank and not 0 < rank <= MAX_RANK:
         raise row.problem("lora_rank", f"give a rank up to {MAX_RANK:,}.")
+    padded = math.ceil((model.decoder.length or 0) / cp) * cp  # as whoever ran it had to
+    if padded != model.decoder.length:
+        model = replace(model, towers=(replace(model.decoder, length=padded),))
     encodes = row.switch("encode")
     if encodes is None:  # diffusers' scripts do unless they are told to cache
         encodes = name == DIFFUSION_STACK and "width" in sizes and "idle" not in offload
@@ -277,6 +281,9 @@ def _training(
     }
     if rank:  # as diffusers' scripts adapt
         cells["lora_targets"] = cells["lora_targets"] or "attention"
+        if stack.plain_loop and str(cells["precision"]).lower() in QUANTIZED_BITS:
+            # Those trainers narrow only the frozen weights.
+            cells |= {"precision": None, "base_precision": cells["precision"]}
     year = year_of(row) or stack.year
     options = Options(stack=f"{name}:{max(year, 2025)}", encode=encodes, cp=cp)
     # Each cell is tried as it is added, so that an error is laid at the right column.

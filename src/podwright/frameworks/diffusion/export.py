@@ -26,6 +26,8 @@ def generation_export(plan: SavedGenerationPlan, to: str | None, *, slurm: bool)
         raise InputError(f"The {name} export is for NVIDIA's and AMD's GPUs, not {chip.key}.")
     offered = stack.splits_for(*launch_keys(job.model))
     unsupported = [flag(each) for each in splits_in(vars(layout)) if each not in offered]
+    if job.precision in ("int8", "fp4"):
+        unsupported.append(f"--precision {job.precision}")
     if unsupported := [*unsupported, *writer.unsupported(job, layout)]:
         raise InputError(
             f"The {name} export cannot express {listed(unsupported)} for {job.model.name}. Plan "

@@ -94,7 +94,10 @@ def launchability(flag: str, job: Job, rows: Layouts) -> Iterator[Rule]:
             )
         case "cp":
             yield Rule(
-                (rows.cp == 1) | (job.common_length % (2 * rows.cp) == 0),
+                # Chunks go in pairs to balance a causal mask, which a denoiser lacks.
+                (rows.cp == 1)
+                | (job.common_length % (2 * rows.cp) == 0)
+                | bool(job.model.pipeline),
                 lambda r: f"cp {r.cp}, as 2 × cp does not divide {positions_in_words(job)}",
             )
         case "pp":
