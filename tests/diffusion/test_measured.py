@@ -3,6 +3,7 @@
 import pytest
 
 import podwright
+from podwright.diffusion.measured.runs import read_diffusion_runs
 from podwright.diffusion.measured.validation import refit
 from podwright.profile.profile import default_profile
 
@@ -31,6 +32,15 @@ def test_a_refit_gives_the_constants_that_ship():
     profile = default_profile()
     for name, found in refit(profile).constants.items():
         assert found.value == pytest.approx(profile.diffusion[name].value, rel=0.05), name
+
+
+def test_a_row_may_give_its_tokens_in_place_of_a_size(tmp_path):
+    (tmp_path / "runs.csv").write_text(
+        "task,model,accelerator,chips,tokens,ring\n"
+        "train,wan2.1-t2v-1.3b,h100,4,9999,4\ngenerate,wan2.1-t2v-1.3b,h100,1,9999,"
+    )
+    runs = read_diffusion_runs(tmp_path / "runs.csv").runs
+    assert [run.question.job.model.decoder.length for run in runs] == [10_000, 9999]
 
 
 def test_rows_without_measurements_are_predicted(tmp_path):

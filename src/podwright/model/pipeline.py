@@ -45,7 +45,7 @@ def sized(
     frames: Size | None = None,
     prompt_tokens: Size | None = None,
 ) -> ModelSpec:
-    """The diffusion model for an output of this size."""
+    """The diffusion model for an output of this size. A size that is not given stays."""
     pipeline, tower = pipeline_of(model), model.decoder
     if image_size is not None:
         width, height = _sides(model.name, pipeline, image_size)
@@ -59,7 +59,8 @@ def sized(
         encoders = (_longer(each, text - tower.text_length) for each in pipeline.encoders)
         pipeline = replace(pipeline, encoders=tuple(encoders))
         tower = replace(tower, text_length=text)
-    if (tokens := latent_tokens(pipeline)) > MAX_TOKENS:
+    is_resized = image_size is not None or frames is not None
+    if (tokens := latent_tokens(pipeline) if is_resized else tower.length or 1) > MAX_TOKENS:
         raise InputError(
             f"{output_in_words(pipeline, 1)} is {tokens:,} tokens, and the limit is "
             f"{MAX_TOKENS:,}. Lower --image-size or --frames."

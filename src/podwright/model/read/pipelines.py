@@ -167,7 +167,7 @@ def _model(name: str, preset: Config, configs: Mapping[str, Config], origin: str
         pipeline=replace(pipeline, most_side=most_side),
         notes=(quantized,) if s.content.get("quantization_config") else (),
     )
-    return sized(model)
+    return sized(model, frames=pipeline.frames)
 
 
 def _encoder(config: Config, prompt: int, origin: str) -> Encoder:
