@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,7 @@ _KEYS = {
     "output token throughput (tok/s)": "output_throughput",
     "mean ttft (ms)": "mean_ttft_ms",
     "mean tpot (ms)": "mean_tpot_ms",
+    "mean itl (ms)": "mean_itl_ms",
     "mean e2e latency (ms)": "mean_e2e_latency_ms",
     "accept length": "accept_length",
     "acceptance length": "accept_length",
@@ -46,6 +47,7 @@ _SHARED_PREFIXES = ("generated-shared-prefix", "prefix_repetition", "sonnet")
 # A cap on the users is slack where the rate would keep less than the first share of it busy, and
 # is the whole load beyond the second.
 _SLACK_CAP, _FULL_CAP = 0.7, 1.3
+_RECOUNTED = 0.25  # a count of tokens that is further off has another cause, such as a limit
 # The most by which lengths of each shape vary: their deviation over their mean.
 _SHAPES = {"fixed": 0.02, "near": 0.25, "uniform": 0.65, "wide": math.inf}
 _GUIDELLM_COLUMNS = {
@@ -80,6 +82,7 @@ class Measurement:
     server: Stated | None = None  # where the tool saves the server's settings
     tokens_per_step: float | None = None  # with a draft
     has_shared_prefix: bool = False  # of a length that it does not give
+    printed: dict[str, Any] = field(default_factory=dict)  # those of the cells that were put right
 
 
 class UnpricedError(Exception):
@@ -181,6 +184,23 @@ def _needed(record: Record, key: str) -> float:
     return number
 
 
+def _put_right(record: Record, outputs: float) -> dict[str, Any]:
+    """Without a server's count of tokens, as from llama-server, vLLM tokenizes the text again.
+
+    That miscounts them, and so TPOT. Such a server streams token by token, so ITL is right.
+    """
+    is_fixed = re.fullmatch(r"0(\.0*)?", str(record.get("random_range_ratio")))
+    is_forced = str(record.get("ignore_eos")) == "True" and record.get("dataset_name") == "random"
+    asked, itl_ms = _number(record, "random_output_len"), _number(record, "mean_itl_ms")
+    if not (
+        is_fixed and is_forced and asked and itl_ms and 0 < abs(outputs / asked - 1) < _RECOUNTED
+    ):
+        return {}
+    rate = _number(record, "output_throughput")
+    rate = rate * asked / outputs if rate else None
+    return {"output_tokens": round(asked), "output_tokens_per_s": rate, "tpot_ms": itl_ms}
+
+
 def _serving(path: Path, record: Record) -> Measurement:
     done, sent = _needed(record, "completed"), _number(record, "num_prompts")
     if failed := _number(record, "failed") or max((sent or 0) - done, 0):
@@ -211,7 +231,8 @@ def _serving(path: Path, record: Record) -> Measurement:
     return Measurement(
         path=path,
         tool="SGLang's benchmark" if is_sglang else "vllm bench serve",
-        cells=cells,
+        cells=cells | (right := _put_right(record, outputs)),
+        printed={name: cells[name] for name in right},
         stack="sglang" if "sglang" in str(record.get("backend")) else "vllm",
         model=record.get("model_id") or record.get("model"),
         server=from_server_args(path, record["server_info"]) if is_one_server else None,

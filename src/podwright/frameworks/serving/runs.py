@@ -134,7 +134,7 @@ def _named(results: Sequence[Measurement], notes: list[str]) -> Iterator[tuple[s
     order = sorted(range(len(results)), key=lambda n: not results[n].cells.get("lengths"))
     kept = set()
     for place in order:
-        cells, path = results[place].cells, paths[place]
+        cells, path = results[place].cells | results[place].printed, paths[place]
         figures = (cells.get(name) or 0 for name in ("output_tokens_per_s", "ttft_ms", "tpot_ms"))
         key = (cells.get("input_tokens"), cells.get("requests"), *(round(n, 2) for n in figures))
         if cells and seen.setdefault(key, path) != path:
