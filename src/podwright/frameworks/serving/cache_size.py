@@ -1,6 +1,5 @@
 """A cache's size as an engine counts it: llama.cpp in cells, and the others as vLLM logs it."""
 
-import math
 from bisect import bisect_right
 from dataclasses import replace
 from functools import partial
@@ -37,8 +36,5 @@ def _padded(cells: int) -> int:
 
 
 def _blocks(server: Server, cells: int) -> int:
-    """Only where all layers have windows does the cache still know them."""
-    cache, (slots, step) = server.memory.cache, server.limits
-    windowed = sum(weight * min(cells, window * slots + step) for window, weight in cache.windows)
-    held = math.ceil((cache.grows * cells + windowed) / cache.block_tokens)
-    return held + slots * cache.state_blocks
+    cache, idle_slots = server.memory.cache, server.limits.batch - 1
+    return cache.request_blocks(cells, cache.in_flight_tokens) + idle_slots * cache.state_blocks
