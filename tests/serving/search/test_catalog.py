@@ -2,8 +2,9 @@ import pytest
 
 from podwright import plan_serving
 from podwright.base.errors import NoPlanError
+from podwright.serving.measured.doubts import measured_chips
 from podwright.serving.question.question import question_from
-from podwright.serving.search.catalog import CHIPS_SHOWN
+from podwright.serving.search.catalog import CHIPS_SHOWN, cheapest_sites
 from tests.messages import raises
 
 CHAT = {"input_tokens": 1000, "output_tokens": 30}
@@ -42,8 +43,22 @@ def test_the_screen_loses_no_chip_that_would_win(question):
             costs[chip] = best.cost_usd or best.usd_per_hour
     options = plan_serving("llama-3-8b", "any", **question, **CHAT).options
     found = [option.cost_usd or option.usd_per_hour for option in options]
-    assert found == pytest.approx(sorted(costs.values())[:CHIPS_SHOWN], rel=0.01)
+    assert found[:CHIPS_SHOWN] == pytest.approx(sorted(costs.values())[:CHIPS_SHOWN], rel=0.01)
+    measured = next(option for option in options if option.chip_is_measured)
+    least = min(cost for chip, cost in costs.items() if chip in measured_chips())
+    assert costs[measured.chip] == pytest.approx(least, rel=0.01)
     assert found == pytest.approx([costs[option.chip] for option in options], rel=0.01)
+
+
+def test_the_cheapest_measured_chip_follows_cheaper_ones_that_are_not():
+    prices, tried = {f"chip {price}": price for price in range(1, 10)}, []
+
+    def attempt(site, _most_chips):
+        tried.append(site)
+        return 1, None
+
+    found = cheapest_sites(prices, lambda _: iter([1]), attempt, {"chip 8", "chip 9"})
+    assert list(found) == tried == [*list(prices)[:CHIPS_SHOWN], "chip 8"]
 
 
 def test_without_traffic_the_cheapest_chips_that_hold_it_come_first():

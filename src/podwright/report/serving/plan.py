@@ -287,8 +287,16 @@ def _others_line(plan: ServingPlan) -> str:
         month = option.usd_per_hour and option.usd_per_hour * HOURS_PER_MONTH
         return usd(option.cost_usd or month)
 
-    others = [f"{o.chips:,}x{o.chip} ({cost(o)})" for o in plan.options[1 : 1 + _OTHERS_NAMED]]
-    return f"The next cheapest {'are' if others[1:] else 'is'} {listed(others)}."
+    def named(option: FleetOption) -> str:
+        return f"{option.chips:,}x{option.chip} ({cost(option)})"
+
+    best, *rest = plan.options
+    others = list(map(named, rest[:_OTHERS_NAMED]))
+    line = f"The next cheapest {'are' if others[1:] else 'is'} {listed(others)}."
+    surer = next((option for option in rest if option.chip_is_measured), None)
+    if best.chip_is_measured or not surer:
+        return line
+    return f"{line} Of the chips that runs have measured, the cheapest is {named(surer)}."
 
 
 def _limit(best: FleetOption) -> str:

@@ -21,6 +21,7 @@ from podwright.serving.answer.result import ServingPlan
 from podwright.serving.answer.saving import saving_of
 from podwright.serving.answer.unmet import Unmet, unmet_on
 from podwright.serving.lengths import lengths_of
+from podwright.serving.measured.doubts import measured_chips
 from podwright.serving.question.demand import Demand, lengths_from, within, within_context
 from podwright.serving.question.question import OF_HOSTING, Question
 from podwright.serving.question.setup import headroom_from
@@ -278,7 +279,8 @@ def _search(
         yield from chip_bounds(site, question.setup, more, layouts)
         tried.append(site)
 
-    if found := cheapest_sites(_prices(costings), bounds, attempt):
+    measured = {site for site in costings if site.cluster.chip.key in measured_chips()}
+    if found := cheapest_sites(_prices(costings), bounds, attempt, measured):
         return dict(found)
     fastest = max(tried, key=lambda site: site.cluster.chip.memory_gb_per_s or 0)
     return {fastest: Failure(fastest, layouts(fastest), traffic.with_headroom(headroom))}

@@ -1,7 +1,7 @@
 """The cheapest few of many kinds of chip. Bounds screen them, and only the hopeful are tried."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from heapq import heappop, heappush
 from typing import TypeVar
 
@@ -25,30 +25,35 @@ def cheapest_sites(
     prices: Mapping[Site, float],
     bounds: Callable[[Site], Iterator[float]],
     attempt: Callable[[Site, float], tuple[float, Found] | None],
+    measured: Collection[Site] = (),
 ) -> dict[Site, Found]:
     """Each site's `bounds` on its chips rise, and take longer to find as they do.
 
     `attempt` is told the most chips that are of use, and gives those that it takes. A chip that
-    cannot run the question is passed over, unless none can.
+    cannot run the question is passed over, unless none can. Where none of the cheapest is among
+    the `measured`, the cheapest that is follows them.
     """
     heap = [(0.0, place, site, bounds(site)) for place, site in enumerate(prices)]
     found, problems = list[tuple[float, Site, Found]](), list[InputError]()
     while heap:
         least_usd, place, site, rest = heappop(heap)
-        most_usd = found[-1][0] if len(found) == CHIPS_SHOWN else math.inf
+        most_usd = found[CHIPS_SHOWN - 1][0] if len(found) >= CHIPS_SHOWN else math.inf
+        if site in measured:
+            most_usd = max(most_usd, next((u for u, s, _ in found if s in measured), math.inf))
         if least_usd >= most_usd and found:
-            break
+            continue
         try:
             if (chips := next(rest, None)) is not None:
                 heappush(heap, (max(chips * prices[site], least_usd), place, site, rest))
             elif result := attempt(site, most_usd / prices[site]):
                 found.append((result[0] * prices[site], site, result[1]))
-                found = sorted(found, key=lambda each: each[0])[:CHIPS_SHOWN]
+                found.sort(key=lambda each: each[0])
         except InputError as error:
             problems.append(error)
     if len(problems) == len(prices):
         raise problems[0]
-    return {site: result for _, site, result in found}
+    shown = [*found[:CHIPS_SHOWN], *[each for each in found if each[1] in measured][:1]]
+    return {site: result for _, site, result in shown}
 
 
 def cheapest_holders(prices: Mapping[Site, float], setup: Setup, tokens: int) -> list[Site]:
