@@ -15,6 +15,10 @@ SMALL = {
     "tie_word_embeddings": True,
     "max_position_embeddings": 8192,
 }
+ONE_CORE = (
+    'chips = 1\n[chip]\nbase = "ryzen-7950x"\nmemory_gib = 2\n'
+    "units = 1\nmemory_gb_per_s = 10\nfp32_tflops = 0.05\nbf16_tflops = 0.05\n"
+)
 
 
 def vllm_log(model="Qwen/Qwen3-32B", tokens=250_000, tp=2, version="0.19.1", **arguments):

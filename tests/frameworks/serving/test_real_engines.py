@@ -9,7 +9,9 @@ import pytest
 import yaml
 
 from podwright import calibrate, diagnose, export, plan_serving, validate
+from podwright.frameworks.serving import dynamo
 from podwright.frameworks.serving.engine import ENGINES
+from tests.frameworks.serving.logs import ONE_CORE
 from tests.frameworks.serving.real import SMALL_MODEL, needs_llama_cpp, serving, small_gguf
 from tests.frameworks.write.mocks import call_of
 from tests.frameworks.write.test_real_frameworks import python_with, run
@@ -112,14 +114,28 @@ def test_the_engines_in_dynamos_images_parse_both_pools(stack, engine, tmp_path)
     engine(stack, release, "-c", check)
 
 
+def test_dynamo_reads_the_resource_and_its_commands(tmp_path):
+    python = python_with(tmp_path, "msgspec", "pyzmq", "uvloop", "prometheus_client")
+    wheels = (f"{name}=={dynamo.RELEASE}" for name in ("ai-dynamo", "ai-dynamo-runtime"))
+    run([python, "-m", "pip", "install", "--no-compile", "--no-deps", *wheels], tmp_path)
+    options = {"tp": 16, "disaggregate": True, "prefill_chips": 8, "prefill_tp": 8}
+    plan = plan_serving("llama-3-70b", "24xh100", stack="tensorrt-llm", **options | LOAD)
+    resource = json.dumps(yaml.safe_load(export(plan).text))
+    printed = run([python, Path(__file__).with_name("load_dynamo.py"), resource], tmp_path).stdout
+    found = json.loads(printed.splitlines()[-1])
+    assert set(found["unknown"]) == {"envFrom"}  # of Kubernetes' own, which its models leave out
+    frontend, decode, prefill = found["parsed"]
+    assert frontend["router_mode"] == "round-robin"
+    assert json.loads(decode["override_engine_args"])["tensor_parallel_size"] == 16
+    assert "DECODE" in decode["disaggregation_mode"]
+    assert "PREFILL" in prefill["disaggregation_mode"]
+
+
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory):
     """A small model, its tokenizer's folder, and one core with round figures."""
     folder = tmp_path_factory.mktemp("desk")
-    (folder / "cores.toml").write_text(
-        'chips = 1\n[chip]\nbase = "ryzen-7950x"\nmemory_gib = 2\n'
-        "units = 1\nmemory_gb_per_s = 10\nfp32_tflops = 0.05\nbf16_tflops = 0.05\n"
-    )
+    (folder / "cores.toml").write_text(ONE_CORE)
     return folder / "small.gguf", small_gguf(folder / "small.gguf"), folder / "cores.toml"
 
 
