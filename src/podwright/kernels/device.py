@@ -36,8 +36,10 @@ class Device:
 
     @property
     def vector_flops_per_s(self) -> float:
-        if self.chip.vector_tflops:
-            return self.chip.vector_tflops * 1e12
+        if tflops := self.chip.vector_tflops:
+            # A CPU's fp32 rate is that of its vector units, also in a file that lowers only it.
+            most = self.chip.fp32_tflops if self.chip.kind == "cpu" else None
+            return min(tflops, most or tflops) * 1e12
         return self._peak_flops_per_s(self.wide_precision) / self.constants.matrix_to_vector
 
     @property

@@ -106,12 +106,14 @@ class ServingConstants:
     unpack_flops: Column
     unpack_compute_share: Column
     fp4_compute_share: Column
+    matvec_slowdown: Column
     sparse_attention_slowdown: Column
     scan_read_slowdown: Column
     scan_slowdown: Column
     offload_slowdown: Column
     scan_s: Column
     indexer_s: Column
+    key_walk_s: Column
     acceptance: Column
     stream_s: Column
     compiled_dispatch: Column

@@ -33,6 +33,13 @@ def lengths_of(model: ModelSpec) -> Lengths:
     )
 
 
+def media_positions(model: ModelSpec) -> int:
+    """The patches of a request's images, or the frames of its clip."""
+    return (
+        (model.towers[0].length or 0) * (model.images or 1) * bool(lengths_of(model).fixed_tokens)
+    )
+
+
 def caches_tokens(model: ModelSpec) -> bool:
     mixers = (branch.mixer for block in model.decoder.blocks for branch in block.branches)
     attends = any(isinstance(mixer, AnyAttention) for mixer in mixers)

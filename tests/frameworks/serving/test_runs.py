@@ -8,7 +8,7 @@ from podwright.base.errors import InputError
 from podwright.frameworks.serving.files import read_files
 from podwright.frameworks.serving.runs import Known, measured_runs
 from podwright.profile.profile import default_profile
-from tests.frameworks.serving.logs import DATA, SMALL, sglang_log, vllm_log
+from tests.frameworks.serving.logs import DATA, ONE_CORE, SMALL, sglang_log, vllm_log
 from tests.messages import raises
 
 RESULT = {
@@ -46,7 +46,7 @@ def small(tmp_path):
 @pytest.mark.parametrize(
     ("names", "lengths", "figures"),
     [
-        (("vllm.json", "vllm.txt"), (48, 11), (25.75, 417.42, 45.50)),
+        (("vllm.json",), (48, 11), (25.75, 417.42, 45.50)),
         (("sglang.jsonl", "sglang.txt"), (32, 8), (16.27, 431.29, 67.53)),
         # Its screen gave a "TPOT" of 94.8, which counts the wait for the first token.
         (("guidellm.json", "guidellm.csv"), (48, 12), (20.97, 598.2, 49.0)),
@@ -255,3 +255,34 @@ def test_a_plan_of_several_replicas_asks_how_many_served(tmp_path):
         for plan, on in ((one, None), (two, "2xh100"), (two, "4xh100"))
     )
     assert whole < tried == alone
+
+
+def test_tokens_that_vllm_counted_from_the_text_are_put_right(tmp_path):
+    (cells,) = cells_of(DATA / "vllm.txt")  # of llama-server, which wrote 12 for each request
+    assert (cells["output_tokens"], cells["tpot_ms"]) == (12, 37.98)
+    assert cells["output_tokens_per_s"] == pytest.approx(4 * 12 / 1.75, rel=0.01)
+    free = (DATA / "vllm.txt").read_text().replace("ignore_eos=True", "ignore_eos=False")
+    (cells,) = cells_of(saved(tmp_path / "free.txt", free))
+    assert (cells["output_tokens"], cells["tpot_ms"]) == (11, 45.5)
+
+
+def test_three_runs_of_llama_server_on_one_core_predict_a_fourth(tmp_path):
+    """As `test_three_real_runs_predict_a_fourth` measured them, where a batch gained nothing."""
+    (tmp_path / "core.toml").write_text(ONE_CORE.partition("[chip]")[2])
+    header = "framework,model,accelerator,chips,precision,max_batch,lengths,concurrency,requests,"
+    header += "input_tokens,output_tokens,output_tokens_per_s,ttft_ms,tpot_ms"
+    server = f"llama.cpp,{saved(tmp_path / 'small.json', SMALL)},{tmp_path / 'core.toml'},1,q8_0,4"
+    *seen, unseen = (
+        f"{server},fixed,{run}"
+        for run in (
+            "1,10,64,48,26.2,309,31.8",
+            "2,10,64,48,26.8,502,64.1",
+            "4,20,64,48,31.7,837,109.1",
+            "3,10,128,64,21.6,1252,111.7",
+        )
+    )
+    site = calibrate(saved(tmp_path / "seen.csv", "\n".join([header, *seen])))
+    (row,) = validate(saved(tmp_path / "unseen.csv", f"{header}\n{unseen}"), profile=site).rows
+    assert site.fitted["tpot_error"] < 0.06
+    assert abs(row["tpot_error"]) < 0.3
+    assert abs(row["throughput_error"]) < 0.2

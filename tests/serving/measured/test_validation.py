@@ -28,7 +28,7 @@ from podwright.serving.measured.validation import LEFT_OUT, left_out_scores
 from tests.cli.running import app
 
 # In percent: fitted on all, and series left out. Move these only toward better.
-ERRORS = {"throughput_error": (23.7, 25.9), "ttft_error": (31.9, 34.0), "tpot_error": (16.8, 19.2)}
+ERRORS = {"throughput_error": (23.6, 25.9), "ttft_error": (31.9, 34.0), "tpot_error": (16.8, 19.2)}
 SLACK = 0.5
 HEADER = "model,accelerator,chips,input_tokens,output_tokens,concurrency,tpot_ms\n"
 USUAL = {"model": "llama-3-8b", "accelerator": "h100", "chips": 1, "concurrency": 16}
@@ -237,6 +237,17 @@ def test_three_runs_of_a_deployment_three_times_as_slow_are_believed(tmp_path):
     assert abs(row["tpot_error"]) < 0.05
 
 
+@pytest.mark.parametrize("tokens", [(4000, 4000, 4000), (1000, 4000, 8000)])
+def test_a_slow_site_is_not_blamed_on_the_context(tmp_path, tokens):
+    asked = [f"llama-3-8b,h100,1,{n},50,{u}," for n, u in zip(tokens, (16, 4, 1), strict=True)]
+    asked.append("llama-3-8b,h100,1,16000,50,1,")
+    usual = podwright.validate(written(tmp_path, HEADER + "\n".join(asked))).rows
+    slower = [f"{a}{2 * u['predicted']['tpot_ms']}" for a, u in zip(asked, usual, strict=True)]
+    site = podwright.calibrate(written(tmp_path, HEADER + "\n".join(slower[:3])))
+    (row,) = podwright.validate(written(tmp_path, HEADER + slower[3]), profile=site).rows
+    assert abs(row["tpot_error"]) < 0.15
+
+
 def test_a_range_is_as_wide_as_its_question_is_doubtful(tmp_path):
     hybrid = files("podwright.evidence") / "data/serving/models/qwen3-next-80b-a3b.json"
     models = ("llama-3-8b", "qwen3-30b-a3b", hybrid, "bert-base")
@@ -277,7 +288,7 @@ def test_a_models_other_layouts_and_formats_carry_its_slowdown(tmp_path):
     slower = (f"{a}{1.3 * u['predicted']['tpot_ms']}" for a, u in zip(asked, usual, strict=True))
     site = podwright.calibrate(written(tmp_path, header + "\n".join(slower)))
     site.save(saved := tmp_path / "site.toml")
-    others = "4,bf16,llama-3-8b,h100,4,1000,50,8,\n2,fp8,llama-3-8b,h100,2,1000,50,8,"
+    others = "4,bf16,llama-3-8b,h100,4,1000,200,8,\n2,fp8,llama-3-8b,h100,2,1000,200,8,"
     path = written(tmp_path, header + others)
     plain, told = (podwright.validate(path, profile=each).rows for each in (None, saved))
     for rows in zip(plain, told, strict=True):

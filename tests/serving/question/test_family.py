@@ -47,6 +47,12 @@ def test_full_batches_run_near_the_pace_of_a_forward_pass(model):
     assert over.capacity_requests_per_s == pytest.approx(fit.full_requests_per_s, rel=0.05)
 
 
+def test_the_hosts_cores_bound_a_small_vision_model_on_any_chip():
+    most_per_s = 12 / (197 * 50e-6)  # cores, over the time that an image's patches take one
+    for chip in ("1xh100", "1xb200"):
+        assert 0.85 < best("vit-base", chip, rate=1e5).capacity_requests_per_s / most_per_s < 1
+
+
 def test_an_encoder_is_billed_by_its_input_and_has_no_cache():
     answer = plan_serving(
         "bert-base", "1xl4", rate=100, input_tokens=512, price=1, api_input_price=2

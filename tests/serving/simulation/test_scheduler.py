@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from podwright.serving.cost.step import Step
 from podwright.serving.simulation.cache import Cache
 from podwright.serving.simulation.requests import Requests, all_at_once
 from podwright.serving.simulation.rules import Rules
@@ -16,7 +17,8 @@ ROOMY = Rules(cache=Cache(blocks=10**7), max_batch=64, max_batch_tokens=512, max
 def timer(context_s):
     """Linear in the context, so that a run of steps costs exactly as many of its middle one."""
 
-    def step_s(step):
+    def step_s(sizes):
+        step = Step(*sizes)
         decoding_s = step.decodes * (1.1e-3 + step.context * context_s)
         prompts_s = step.prompts * 7e-4 + step.prompt_tokens * (
             1.3e-4 + step.position * context_s / 30
@@ -181,7 +183,7 @@ def test_littles_law_holds_for_the_running_requests_and_for_a_closed_loop():
 
 def test_an_arrival_is_seen_within_a_step_however_the_steps_have_slowed():
     requests = replace(all_at_once(2, 1, 4000), arrival_s=np.array([0, 30.0]))
-    served = serve(requests, ROOMY, lambda step: 0.01 + 1e-6 * step.context)
+    served = serve(requests, ROOMY, lambda step: 0.01 + 1e-6 * Step(*step).context)
     assert served.ttft_s[1] < 2 * 0.013
 
 

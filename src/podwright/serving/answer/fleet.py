@@ -223,7 +223,7 @@ def step_parts_ms(server: Server, mix: Mix, batch: float, token_s: float) -> dic
         chunks = server.rules.chunks(mix.tail)
         step = Step(0, 0, 1, math.ceil(mix.tail / chunks), mix.tail / 2, 1 / chunks)
     else:
-        step = Step(0, 0, batch, round(batch * mix.input), mix.position)
+        step = Step(0, 0, batch, round(batch * mix.input), mix.position, batch)
     parts_s = server.timer().parts_s(step)
     if has_state(model):
         parts_s["attention and scans" if caches_tokens(model) else "scans"] = parts_s.pop(

@@ -53,6 +53,7 @@ Account = Literal[
     "unpack_flops",
     "unpack_compute_share",
     "fp4_compute_share",
+    "matvec_slowdown",
     "sparse_attention_slowdown",
     "vector_attention_slowdown",
     "scan_read_slowdown",
@@ -61,6 +62,7 @@ Account = Literal[
     "routing_s",
     "scan_s",
     "indexer_s",
+    "key_walk_s",
 ]
 ACCOUNTS: tuple[Account, ...] = get_args(Account)
 COMPUTING: tuple[Account, ...] = (  # in which the chip's arithmetic sets the pace
@@ -69,13 +71,16 @@ COMPUTING: tuple[Account, ...] = (  # in which the chip's arithmetic sets the pa
     "expert_compute_slowdown",
     "unpack_compute_share",
     "fp4_compute_share",
+    "matvec_slowdown",
     "decode_compute_slowdown",
     "prefill_attention_slowdown",
     "sparse_attention_slowdown",
 )
 Charge = tuple[Account, Column]
 
-_MATVEC_ROWS, _SENT_FROM_TOKENS = 8, 32  # in ggml
+# In ggml: the most rows of a matrix-vector kernel, on a GPU and below BLAS's `min_batch` on a CPU.
+_MATVEC_ROWS, _CPU_MATVEC_ROWS, _SENT_FROM_TOKENS = 8, 31, 32
+_LONGEST_WALK = 16_384  # keys; a kernel splits a longer context among more units
 _HOST_FLOPS_PER_S = 2e12  # a 16-core desktop's, in llama.cpp
 _SAMPLING_PASSES = 4  # over the logits: widening them, and the softmax's and the draw's reads
 
@@ -169,9 +174,13 @@ def _matmul(op: Contraction, chip: Chip) -> Iterator[Charge]:
     for way in storages(op.part, chip.precisions):
         seconds = ran.time_s(device, way.operands, way.weight_bytes)
         weight_bytes = ran.groups * ran.inner * ran.columns * way.weight_bytes
-        if chip.replica.stack.runtime == "desktop":  # a few rows skip the tiles, and their padding
-            by_rows_s = device.kernel_s(ran.flops / device.vector_flops_per_s, weight_bytes)
-            seconds = np.where(ran.rows <= _MATVEC_ROWS, np.minimum(seconds, by_rows_s), seconds)
+        if chip.replica.stack.runtime == "desktop":
+            # A few rows skip the tiles. The first streams the weights, and each further one is
+            # another dot product with them, in a kernel whose speed says nothing of a prompt's.
+            by_rows = ran.rows <= (_CPU_MATVEC_ROWS if device.chip.kind == "cpu" else _MATVEC_ROWS)
+            row_s = ran.flops / ran.rows / device.vector_flops_per_s
+            seconds = np.where(by_rows, device.kernel_s(row_s, weight_bytes), seconds)
+            yield "matvec_slowdown", way.share * by_rows * np.maximum(ran.rows - 1, 0) * row_s
         reading_s, computing_s = (way.share * s for s in _by_bound(seconds, weight_bytes, chip))
         size = ELEMENT_BYTES[way.operands]
         if op.role == "expert":
@@ -256,6 +265,8 @@ def decode_charges(core: AttentionCore | Scan, chip: Chip) -> Iterator[Charge]:
     reading_s, computing_s = _by_bound(seconds, core.keys_and_values * ELEMENT_BYTES[kept], chip)
     yield "decode_attention_slowdown", reading_s
     yield "decode_compute_slowdown", computing_s
+    # Many kernels split a context a fixed number of ways, whatever the batch leaves idle.
+    yield "key_walk_s", np.minimum(core.keys_per_query, _LONGEST_WALK)
     if chip.device.chip.kind == "cpu" or chip.device.chip.vendor == "Apple":
         # Their kernels take one query head at a time, without a matrix unit.
         yield "vector_attention_slowdown", core.flops / chip.device.vector_flops_per_s

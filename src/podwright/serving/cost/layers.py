@@ -1,19 +1,28 @@
 """A replica's layers: their operations on one chip, their stages, and those of its draft."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import groupby
 
 from podwright.base.columns import Column
 from podwright.model.operations import Collective, Contraction, Elementwise, Operation, Pass
 from podwright.model.spec import Attention, Block
-from podwright.model.towers import Placed, unit_operations, units
+from podwright.model.towers import Placed, Unit, unit_operations, units
 from podwright.serving.cost.precision import precisions_for
 from podwright.serving.replica import Precisions, Replica
 
 
 def layers_of(replica: Replica) -> Counter[Placed]:
-    return Counter(placed for unit in units(replica.held_model) for placed in unit)
+    return _counted(units(replica.held_model))
+
+
+def _counted(some: Iterable[Unit]) -> Counter[Placed]:
+    """Comparing neighbours is far quicker than hashing each."""
+    found = Counter[Placed]()
+    for unit, run in groupby(some):
+        found.update(dict.fromkeys(unit, len(list(run))))
+    return found
 
 
 def operations(replica: Replica, placed: Placed, run: Pass) -> list[Operation]:
@@ -70,7 +79,7 @@ def stages(replica: Replica) -> Iterator[Counter[Placed]]:
     each, spare = divmod(len(blocks), pp)
     for stage in range(pp):
         end = start + each + (pp - 1 - spare <= stage < pp - 1)
-        held = Counter(placed for unit in blocks[start:end] for placed in unit)
+        held = _counted(blocks[start:end])
         if stage == 0:
             held[embedding] = 1
         if stage == pp - 1:

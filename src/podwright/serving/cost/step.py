@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import fields
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -10,17 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from podwright.base.columns import Column, Floats
+from podwright.model.spec import Experts
 from podwright.profile.profile import Profile
 from podwright.profile.serving import ServingConstants
 from podwright.serving.cost.charges import ACCOUNTS, COMPUTING, Account
 from podwright.serving.cost.layers import draft_of
 from podwright.serving.cost.work import SIZES, Work, derive_work
+from podwright.serving.lengths import media_positions
 from podwright.serving.replica import Replica
 
 _SIZES: list[float] = SIZES.tolist()
 # Seconds, or an array of accounts. The sums below are the same for both.
 Amount = Any
 GRAPH_TOKENS = 512  # in the largest step that vLLM captures a graph for
+MEDIA_CORES = 12  # of the host for each chip, as a DGX has beside those that its engine takes
 _NEWEST_RUNS, _OLDEST_YEARS = 2026.5, 2
 
 
@@ -36,15 +39,19 @@ class Step(NamedTuple):
     turns: int = 1  # the micro-batches of a pipeline that the prompts fill
 
 
+# A step's fields. The scheduler's loop makes and unpacks a plain tuple in a third of the time.
+Sizes = tuple[int, float, int, int, float, float, int]
+
+
 class Tables:
     """Adds up a step from the work at the nearest sizes. `rates` turn accounts into seconds."""
 
     def __init__(self, replica: Replica, work: Work, rates: Floats | None = None) -> None:
-        def rows(table: Floats) -> Amount:
-            return table if rates is None else (table @ rates).tolist()
+        def priced(table: Floats) -> Floats:
+            return table if rates is None else table @ rates
 
         def by_size(table: Floats) -> Callable[[int], Amount]:
-            return cache(partial(_between, rows(table)))
+            return cache(_between(priced(table)))
 
         self._ranks, self._stages = replica.layout.attention_dp, replica.layout.pp
         self._query_len = replica.query_len
@@ -53,10 +60,14 @@ class Tables:
         self._images = by_size(work.images) if work.images.any() else None
         self._recurrence = by_size(work.recurrence) if work.recurrence.any() else None
         self._reads_source = work.reads_source
-        self._decoding = cache(lambda sequences: rows(_between(work.decoding, sequences)))
-        self._prompt_token, self._prompt_start = rows(work.prompt_token), rows(work.prompt_start)
+        by_sequences = _between(priced(work.decoding))
+        self._decoding = cache(lambda sequences: _between(by_sequences(sequences)))
+        self._prompt_token = _between(priced(work.prompt_token))
+        self._prompt_start = (
+            work.prompt_start if rates is None else float(work.prompt_start @ rates)
+        )
 
-    def amount(self, step: Step) -> Amount:
+    def amount(self, step: Sizes) -> Amount:
         """Ranks move in lockstep, and so do a pipeline's micro-batches: the busiest sets the time.
 
         The others' wait for it is the pipeline's bubble.
@@ -70,19 +81,19 @@ class Tables:
             total = self._own(decoded) + self._experts(decodes * query_len) + self._head(decoded)
             if self._recurrence:
                 total = total + self._recurrence(own_decodes) * query_len
-            return total + _between(self._decoding(own_decodes), context) if decodes else total
+            return total + self._decoding(own_decodes)(context) if decodes else total
         own_prompts, prompt_tokens = -(-prompts // (ranks * turns)), -(-prompt_tokens // turns)
-        own_prompt_tokens = prompt_tokens // min(prompts, ranks)
+        own_prompt_tokens = prompt_tokens // (prompts if prompts < ranks else ranks)
         total = (
             self._own(decoded + (own_prompts if self._reads_source else own_prompt_tokens))
             + self._experts(decodes * query_len + prompt_tokens)
             + self._head(decoded + own_prompts)
             + self._prompt_start
             # On average, a token there costs what one of a prompt twice as long does.
-            + own_prompt_tokens * _between(self._prompt_token, 2 * position)
+            + own_prompt_tokens * self._prompt_token(2 * position)
         )
         if decodes:
-            total = total + _between(self._decoding(own_decodes), context)
+            total = total + self._decoding(own_decodes)(context)
         if self._source:
             total = total + self._source(own_prompt_tokens)
         if begun and self._images:
@@ -104,19 +115,19 @@ class StepWork:
         draft = draft_of(replica)
         self._draft = draft and (draft, derive_work(draft, profile))
 
-    def of_model(self, rates: Floats | None = None) -> Callable[[Step], Amount]:
+    def of_model(self, rates: Floats | None = None) -> Callable[[Sizes], Amount]:
         return Tables(self.replica, self.work, rates).amount
 
-    def whole(self, rates: Floats | None = None) -> Callable[[Step], Amount]:
+    def whole(self, rates: Floats | None = None) -> Callable[[Sizes], Amount]:
         own = self.of_model(rates)
         if not self._draft:
             return own
         draft, further = Tables(*self._draft, rates).amount, self.replica.query_len - 2
 
-        def amount(step: Step) -> Amount:
+        def amount(step: Sizes) -> Amount:
             """The draft reads the prompts once, and then proposes one token at a time."""
             total = own(step) + draft(step)
-            return total + further * draft(Step(*step[:2])) if step.decodes else total
+            return total + further * draft(Step(*step[:2])) if step[0] else total
 
         return amount
 
@@ -129,29 +140,34 @@ class StepTimer:
         self.host = host_of(work.replica, work.work)
         self._rates = np.array(rates_of(self.constants, self.host))
         self._chip_s = work.whole(self._rates)
-        self._host_s = cache(partial(host_times_s, host=self.host, constants=self.constants))
+        self.media_s = media_positions(work.replica.model) * profile.serving["media_s"].value
+        self._shared_media_s = self.media_s / (MEDIA_CORES * work.replica.layout.chips)
+        self._host_s: Callable[[int, bool, bool], tuple[float, float]] = cache(
+            partial(host_times_s, host=self.host, constants=self.constants)
+        )
         self._decoding = cache(self._decoding_line)
 
-    def __call__(self, step: Step) -> float:
-        if step[2]:
-            beside_s, after_s = self._host_s(step[0] + step[2], step[3] > 0, step[3] > GRAPH_TOKENS)
-            chip_s = self._chip_s(step)
+    def __call__(self, step: Sizes) -> float:
+        decodes, context, prompts, tokens, _, begun, _ = step
+        if prompts:
+            beside_s, after_s = self._host_s(decodes + prompts, tokens > 0, tokens > GRAPH_TOKENS)
+            chip_s: float = self._chip_s(step)
+            if self.media_s:
+                beside_s = max(beside_s, begun * self._shared_media_s)
         else:
-            upper = bisect_left(_SIZES, step[1], 1, len(_SIZES) - 1)
-            start_s, slope_s, beside_s, after_s = self._decoding(step[0], upper)
-            chip_s = start_s + slope_s * step[1]
-        seconds: float = (chip_s**4 + beside_s**4) ** 0.25 + after_s
-        return seconds
+            upper = bisect_left(_SIZES, context)
+            start_s, slope_s, beside_s, after_s = self._decoding(decodes, upper)
+            chip_s = start_s + slope_s * context
+        chip_s, beside_s = chip_s * chip_s, beside_s * beside_s  # they add as fourth powers
+        return math.sqrt(math.sqrt(chip_s * chip_s + beside_s * beside_s)) + after_s
 
     def _decoding_line(self, decodes: int, upper: int) -> tuple[float, float, float, float]:
         """Between two sizes the chip's time is linear in the context. Most steps only decode."""
+        upper = min(max(upper, 1), len(_SIZES) - 1)
         low, high = _SIZES[upper - 1 : upper + 1]
-        low_s, high_s = (self._chip_s(Step(decodes, context)) for context in (low, high))
-        slope_s, (beside_s, after_s) = (
-            (high_s - low_s) / (high - low),
-            self._host_s(decodes, False, False),
-        )
-        return low_s - slope_s * low, slope_s, beside_s, after_s
+        low_s, high_s = self._chip_s(Step(decodes, low)), self._chip_s(Step(decodes, high))
+        slope_s = (high_s - low_s) / (high - low)
+        return low_s - slope_s * low, slope_s, *self._host_s(decodes, False, False)
 
     def parts_s(self, step: Step) -> dict[str, float]:
         """They add up to the step."""
@@ -168,7 +184,7 @@ class StepTimer:
         return computing, float(shares.sum()) - computing
 
     def front_end_s(self, input_tokens: Column, running: float = 0) -> Column:
-        return front_end_s(input_tokens, running, self.constants)
+        return front_end_s(input_tokens, running, self.constants) + self.media_s
 
 
 def timer_of(replica: Replica, profile: Profile) -> StepTimer:
@@ -190,6 +206,7 @@ _PARTS: dict[str, tuple[Account, ...]] = {
         "expert_imbalance",
         "unpack_compute_share",
         "fp4_compute_share",
+        "matvec_slowdown",
     ),
     "attention": (
         "decode_attention_slowdown",
@@ -201,6 +218,7 @@ _PARTS: dict[str, tuple[Account, ...]] = {
         "scan_slowdown",
         "scan_s",
         "indexer_s",
+        "key_walk_s",
     ),
     "element-wise": ("stream_slowdown", "small_kernel_slowdown", "routing_s"),
     "network": (
@@ -254,13 +272,12 @@ def host_times_s(
     sequences: Amount, has_prompts: Amount, is_long: Amount, host: Host, constants: ServingConstants
 ) -> tuple[Amount, Amount]:
     """What runs beside the chip's work, so that the longer counts, and what follows it."""
-    eager = np.where(has_prompts, host.prefills_eagerly, host.decodes_eagerly)
-    share = np.where(eager, 1, is_long * host.outgrows_graphs * constants.compiled_dispatch)
+    eager = has_prompts * host.prefills_eagerly + (1 - has_prompts) * host.decodes_eagerly
+    share = eager + (1 - eager) * is_long * host.outgrows_graphs * constants.compiled_dispatch
     launches_s = host.kernels * constants.dispatch_s + host.busy_layers * constants.layer_dispatch_s
     scheduling_s = constants.step_host_s + sequences / host.schedulers * constants.sequence_host_s
     hidden_s = scheduling_s * host.schedules_ahead * constants.host_hidden
-    beside_s = share * launches_s + hidden_s
-    return beside_s if np.ndim(beside_s) else float(beside_s), scheduling_s - hidden_s
+    return share * launches_s + hidden_s, scheduling_s - hidden_s
 
 
 def front_end_s(input_tokens: Column, running: Column, constants: ServingConstants) -> Column:
@@ -291,8 +308,9 @@ def model_key(replica: Replica) -> str:
 
 def _shape(replica: Replica) -> str:
     """A model goes by many names, so this stands for it."""
-    tower = replica.model.decoder
-    return f"{replica.model.family} {len(tower.blocks)}x{tower.width}"
+    model, tower = replica.model, replica.model.decoder
+    experts = max((each.count for each in model.mixers if isinstance(each, Experts)), default=0)
+    return f"{model.family} {len(tower.blocks)}x{tower.width}{f'x{experts}' if experts else ''}"
 
 
 def constants_for(replica: Replica, profile: Profile) -> ServingConstants:
@@ -302,8 +320,14 @@ def constants_for(replica: Replica, profile: Profile) -> ServingConstants:
     return ServingConstants(**{name: profile.serving[name].value_for(*keys) for name in names})
 
 
-def _between(values: Sequence[Amount] | Floats, size: float) -> Amount:
+def _between(table: Floats) -> Callable[[float], Amount]:
     """Linear between the sizes, and beyond the last."""
-    upper = bisect_left(_SIZES, size, 1, len(_SIZES) - 1)
-    low, high = _SIZES[upper - 1], _SIZES[upper]
-    return values[upper - 1] + (values[upper] - values[upper - 1]) * ((size - low) / (high - low))
+    # Lists of floats are read several times faster than arrays are.
+    values, sizes, last = table.tolist() if table.ndim == 1 else table, _SIZES, len(_SIZES) - 1
+
+    def at(size: float) -> Amount:
+        upper = bisect_left(sizes, size, 1, last)
+        low, value = sizes[upper - 1], values[upper - 1]
+        return value + (values[upper] - value) * ((size - low) / (sizes[upper] - low))
+
+    return at

@@ -91,7 +91,7 @@ def derive_work(replica: Replica, profile: Profile) -> Work:
     tables["own"][:, ACCOUNTS.index("network_slowdown")] += sends_s
     return Work(
         **tables,
-        kernels=kernels,
+        kernels=float(kernels),
         busy_layers=busy_layers,
         reads_source=replica.model.kind == "encoder-decoder",
     )

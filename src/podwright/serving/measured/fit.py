@@ -20,13 +20,17 @@ SCORED: tuple[Metric, ...] = get_args(Metric)  # in the order of the table's col
 _PRIOR = Prior(start=0.12, exception=0.08, noise=0.05, outlier=0.3)
 _FIGURE_WEIGHTS = np.array([[1], [0.4], [1]])  # a queue makes TTFT noisy
 # Among a deployment's runs, in logarithms: how they scatter, and how its constants differ.
-_NOISE = np.array([[0.08], [0.6], [0.04]])
-_SPREAD = 0.5
+_NOISE = np.array([0.08, 0.2, 0.04])
+_QUEUED_NOISE = 1.0
+_SPREAD, _WIDEST_WALK_SPREAD = 0.5, 2.0
+_AGREEING = 5  # deviations among the runs that do not count as agreed
 _WIDE_SHARE = 0.3  # of a deployment's spread, for what it shares with others
 _SPREADS = {
     **dict.fromkeys(("engine_slowdown", "yearly_slowdown", "untuned_slowdown"), 0.0),
-    **{"chip_slowdown": 0.2, "weight_read_slowdown": 0.2, "host_hidden": 0.3, "acceptance": 0.2},
+    **{"chip_slowdown": 0.12, "weight_read_slowdown": 0.2, "host_hidden": 0.3, "acceptance": 0.2},
     **{"expert_compute_slowdown": 0.8, "sequence_host_s": 1.0},
+    **{"expert_read_slowdown": 0.3, "matvec_slowdown": 0.7},
+    **{"request_s": 1.0, "stream_s": 1.0, "prompt_token_s": 1.5},  # front ends differ most
 }
 
 
@@ -89,8 +93,36 @@ def fit_serving(pool: ServingPool, truth: ServingTruth, constants: Constants) ->
 
 def calibrated_values(pool: ServingPool, truth: ServingTruth, defaults: Constants) -> Values:
     spreads = {name: _SPREADS.get(name, _SPREAD) for name in defaults}
+    spreads["key_walk_s"] = min(_SPREAD + _octaves_of_context(pool), _WIDEST_WALK_SPREAD)
     shared = {name: _WIDE_SHARE * spread for name, spread in spreads.items()}
-    return most_probable(defaults, *_errors(pool, truth, _NOISE), (spreads, shared))
+    spreads["chip_slowdown"] = max(spreads["chip_slowdown"], _common_miss(pool, truth, defaults))
+    return most_probable(defaults, *_errors(pool, truth, _noise(pool, truth)), (spreads, shared))
+
+
+def _common_miss(pool: ServingPool, truth: ServingTruth, defaults: Constants) -> float:
+    """In TPOT's logarithm. What all runs agree on is one factor on all work, however large."""
+    misses = np.log(pool.predict(defaults) / truth.figures)[2]
+    misses = misses[~np.isnan(misses)]
+    return float(abs(misses.mean()) - _AGREEING * misses.std()) if len(misses) > 1 else 0
+
+
+def _octaves_of_context(pool: ServingPool) -> float:
+    """That every deployment's runs span. At one length, a key's time would pass for a fixed one."""
+    loads = (run.replayed.benchmark.load for run in pool.traced)
+    octaves = np.log2([load.input_tokens + load.output_tokens / 2 for load in loads])
+    return float(min(np.ptp(octaves[pool.keys_of_run == n]) for n in range(len(pool.keys))))
+
+
+def _noise(pool: ServingPool, truth: ServingTruth) -> Floats:
+    """[figure, run]. Who waits for whose prompt is a matter of rhythm, which moves TTFT most.
+
+    Beside a TPOT, throughput adds only that TTFT again, by Little's law.
+    """
+    noise = np.repeat(_NOISE[:, None], len(pool.traced), axis=1)
+    runs = [run.replayed.benchmark for run in pool.traced]
+    noise[0, ~np.isnan(truth.figures[2])] = _QUEUED_NOISE
+    noise[1, [run.kind != "batch" and run.load.users != 1 for run in runs]] = _QUEUED_NOISE
+    return noise
 
 
 def _counted(pool: ServingPool, truth: ServingTruth) -> Flags:

@@ -20,7 +20,7 @@ from podwright.serving.measured.replay import Replayer
 from podwright.serving.measured.runs import FIGURES, ServingRun
 
 _SIMULATIONS = 2  # each followed by a fit
-CALIBRATING, LEAST_OF_DEPLOYMENT, _DRAWS = 3, 6, 4
+CALIBRATING, LEAST_OF_DEPLOYMENT, _DRAWS = 3, 6, 10
 
 
 class Refitted(NamedTuple):

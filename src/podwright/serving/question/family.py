@@ -7,6 +7,7 @@ from podwright.base.errors import one_of
 from podwright.base.options import flag
 from podwright.model.inputs import meaningless
 from podwright.model.spec import Head, Lstm, ModelSpec
+from podwright.serving.cost.step import MEDIA_CORES
 from podwright.serving.lengths import (
     caches_tokens,
     has_state,
@@ -70,7 +71,8 @@ def family_notes(server: Server, input_tokens: int) -> Iterator[str]:
             "overheads stand in for those of the server that you use."
         )
     if not lengths.writes:
-        outside_ms = float(server.timer().front_end_s(input_tokens)) * 1e3
+        timer = server.timer()
+        outside_ms = float(timer.front_end_s(input_tokens) - timer.media_s) * 1e3
         yield (
             f"TTFT is the whole latency. {outside_ms:,.0f} ms of it are the front end of an engine "
             "for decoders, and a leaner server needs less."
@@ -80,7 +82,11 @@ def family_notes(server: Server, input_tokens: int) -> Iterator[str]:
     elif model.kind == "encoder":
         yield "The head runs once for a request, as for an embedding or a class."
     if lengths.fixed_tokens:
-        yield "Decoding and resizing images or sound on the host is not counted, and may limit it."
+        timer = server.timer()
+        yield (
+            f"Decoding a request's images or sound is taken to need {timer.media_s * 1e3:,.0f} ms "
+            f"of a core, with {MEDIA_CORES} cores for each chip. Large files need more."
+        )
 
 
 def _family(model: ModelSpec) -> str | None:

@@ -150,7 +150,7 @@ def _plain_cells(text: str, wanted: Sequence[str | None]) -> _Cells | None:
         return None
     forms = {time: _PLAIN_TIME, **dict.fromkeys(lengths, _PLAIN_TOKENS)}
     line = ",".join(forms.get(name, r"[^,\r\n]*") for name in names)
-    if sum(1 for _ in re.finditer(f"^{line}$", body, re.MULTILINE)) != count:
+    if re.subn(f"^{line}$", "", body, flags=re.MULTILINE)[1] != count:
         return None
     cells, clock = body.replace("\n", ",").split(","), TimeColumn(time)
     times = cells[names.index(time) :: len(names)]

@@ -52,7 +52,7 @@ class Batch:
 
     def pop_next(self) -> int:
         """The request that ends at `next_end`."""
-        request = self._ends[0][1]
+        request = heappop(self._ends)[1]
         self._remove(request)
         return request
 
@@ -68,7 +68,10 @@ class Batch:
         self.size -= 1
         self.offsets -= offset
         self._residues[offset % self._block] -= 1
-        while ends and members.get(ends[0][1]) is not ends[0]:
+        while ends:
+            if members.get((first := ends[0])[1]) is first:
+                self.next_end = first[0]
+                return offset
             heappop(ends)
-        self.next_end = ends[0][0] if ends else _NEVER
+        self.next_end = _NEVER
         return offset

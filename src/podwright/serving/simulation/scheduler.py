@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from podwright.base.columns import Floats, Ints
-from podwright.serving.cost.step import Step
+from podwright.serving.cost.step import Sizes, Step
 from podwright.serving.simulation.batch import Batch
 from podwright.serving.simulation.prefixes import Prefixes
 from podwright.serving.simulation.requests import Requests
@@ -20,7 +20,6 @@ from podwright.serving.simulation.rules import Rules
 _TURN_S = 1e-7
 _ENDLESS = 2**62
 _GOLDEN = 5**0.5 - 1
-_step = tuple.__new__  # a third of the time of Step(...), which the loop would feel
 
 
 class Stretch(NamedTuple):
@@ -62,7 +61,7 @@ class Served:
 
 
 def serve(
-    requests: Requests, rules: Rules, step_s: Callable[[Step], float], *, logged: bool = False
+    requests: Requests, rules: Rules, step_s: Callable[[Sizes], float], *, logged: bool = False
 ) -> Served:
     """Every request runs to its end. Refuse those that are longer than a chip's cache first."""
     return _Scheduler(requests, rules, step_s, logged).run()
@@ -84,11 +83,11 @@ class _Scheduler:
         *("finish_s", "loaded", "grows", "block", "blocks", "held_blocks", "prefixes", "waiting"),
         *("prompts", "batch", "arrived", "finished", "decode_steps", "now_s", "seen_s", "busy_s"),
         *("steps", "decoded", "preemptions", "reused_tokens", "peak_blocks", "stretches"),
-        *("order", "most_blocks", "promised_blocks", "decode_s"),
+        *("order", "most_blocks", "promised_blocks", "decode_s", "next_s"),
     )
 
     def __init__(
-        self, requests: Requests, rules: Rules, step_s: Callable[[Step], float], logged: bool
+        self, requests: Requests, rules: Rules, step_s: Callable[[Sizes], float], logged: bool
     ) -> None:
         self.requests, self.rules, self.step_s = requests, rules, step_s
         count, cache = len(requests), rules.cache_for(requests.common_tokens)
@@ -119,6 +118,7 @@ class _Scheduler:
         self.batch = Batch(cache.block_tokens)
         self.arrived = self.finished = self.decode_steps = 0
         self.now_s = self.seen_s = self.busy_s = 0.0
+        self.next_s = self.arrival_s[0] if self.arrival_s else math.inf  # of the next arrival
         self.steps = self.decoded = self.preemptions = self.reused_tokens = self.peak_blocks = 0
         self.stretches: list[Stretch] | None = [] if logged else None
 
@@ -126,10 +126,11 @@ class _Scheduler:
         count, arrival_s, batch, waiting = len(self.final), self.arrival_s, self.batch, self.waiting
         while self.finished < count:
             if not (batch.size or self.prompts or waiting):
-                self.now_s = self.seen_s = max(self.now_s, arrival_s[self.arrived])
-            if (arrived := bisect_right(arrival_s, self.seen_s, self.arrived)) > self.arrived:
-                waiting.extend(self.order[self.arrived : arrived])
-                self.arrived = arrived
+                self.now_s = self.seen_s = max(self.now_s, self.next_s)
+            while self.next_s <= self.seen_s:
+                waiting.append(self.order[self.arrived])
+                self.arrived = arrived = self.arrived + 1
+                self.next_s = arrival_s[arrived] if arrived < len(arrival_s) else math.inf
             admits = self.promised_blocks <= self.blocks or self._has_room(0, 1) or self._preempt()
             if not ((waiting or self.prompts) and self._prefill(admits)) and batch.size:
                 self._decode()
@@ -175,31 +176,35 @@ class _Scheduler:
     def _prefill(self, admits: bool) -> bool:
         """What the running requests leave of the step's tokens goes to prompts, oldest first."""
         rules, batch, prompts = self.rules, self.batch, self.prompts
-        older, each = len(prompts), rules.mixes_prefill * rules.query_len
+        older = known = len(prompts)
+        each = rules.query_len if rules.mixes_prefill else 0
         count = tokens = 0
         places = 0.0  # attention grows with each token's position, so keep the mean of those
         while (room := rules.max_batch_tokens - tokens - each * batch.size) > 0:
-            if count < len(prompts):
-                prompt = prompts[count]
-                size = prompt.tokens - prompt.done
-                if (size > room or size > rules.max_chunk_tokens) and not rules.whole_prompts:
-                    size = min(rules.max_chunk_tokens, room)
-                prompt.chunk, count, tokens = size, count + 1, tokens + size
-                places += (prompt.done + size / 2) * size
-            elif not (admits and self.waiting and self._admit(room)):
-                break
+            if count == known:
+                if not (admits and self.waiting and self._admit(room)):
+                    break
+                if count == (known := len(prompts)):  # it came with its cache
+                    continue
+            prompt = prompts[count]
+            size = prompt.tokens - prompt.done
+            most = room if room < rules.max_chunk_tokens else rules.max_chunk_tokens
+            if size > most and not rules.whole_prompts:
+                size = most
+            prompt.chunk, count, tokens = size, count + 1, tokens + size
+            places += (prompt.done + size / 2) * size
         if not count:
             return False
         decodes = batch.size if each else 0
         context = batch.offsets / decodes + batch.progress if decodes else 0
-        begun, turns = len(prompts) - older, rules.turns(count, tokens) if rules.stages > 1 else 1
+        begun, turns = known - older, rules.turns(count, tokens) if rules.stages > 1 else 1
         position, steps = places / tokens, 1
         if count == 1 and room <= 0 and not begun:  # a long prompt fills step after step
             steps = (prompts[0].tokens - prompts[0].done) // tokens
             steps = self._undisturbed(steps) if decodes else steps
             prompts[0].chunk, position = steps * tokens, position + (steps - 1) * tokens / 2
             context += (steps - 1) * rules.tokens_per_step / 2 if decodes else 0
-        step = _step(Step, (decodes, context, count, tokens, position, begun, turns))
+        step = decodes, context, count, tokens, position, begun, turns
         self._take(step, steps, self.step_s(step))
         self.prompts = []
         for prompt in prompts:
@@ -207,10 +212,10 @@ class _Scheduler:
             if prompt.done < prompt.tokens:
                 self.prompts.append(prompt)
                 continue
-            if math.isnan(self.first_token_s[prompt.request]):
-                self.first_token_s[prompt.request] = self.now_s
+            if math.isnan(self.first_token_s[request := prompt.request]):
+                self.first_token_s[request] = self.now_s
             self.held_blocks -= prompt.blocks
-            self._start(prompt.request, prompt.tokens + 1)
+            self._start(request, prompt.tokens + 1)
         return True
 
     def _admit(self, room: int) -> bool:
@@ -220,7 +225,7 @@ class _Scheduler:
             return False
         tokens, fixed = self.length[request], self.fixed[request]
         # With room for its first token, and for any step after that.
-        ahead = min(tokens + 1, self.final[request] - 1) + rules.query_len
+        ahead = tokens + (tokens + 1 < self.final[request]) + rules.query_len
         growing = -(-ahead // self.block) if self.grows else 0
         if (promised := self.promised_blocks + self.most_blocks[request]) > self.blocks:
             shared = prefixes.blocks_in_use(request) if prefixes else 0
@@ -265,15 +270,13 @@ class _Scheduler:
     def _decode(self) -> None:
         """Until the batch changes, or a new request is seen."""
         batch, pace, ahead = self.batch, self.rules.tokens_per_step, self.rules.schedules_ahead
-        steps, wait_s = _ENDLESS, math.inf
-        if not self.waiting and self.arrived < len(self.arrival_s):
-            wait_s = self.arrival_s[self.arrived] - self.now_s
-            steps = math.ceil(wait_s / self.decode_s) + ahead
+        wait_s = math.inf if self.waiting else self.next_s - self.now_s
+        steps = math.ceil(wait_s / self.decode_s) + ahead if wait_s < math.inf else _ENDLESS
         steps = self._undisturbed(steps)
         context = batch.offsets / batch.size + batch.progress
         while True:
             # A run of steps costs as much as that many of its middle one.
-            step = _step(Step, (batch.size, context + (steps - 1) * pace / 2, 0, 0, 0, 0, 1))
+            step = batch.size, context + (steps - 1) * pace / 2, 0, 0, 0, 0, 1
             each_s = self.decode_s = self.step_s(step)
             if steps == 1 or (steps - 1 - ahead) * each_s < wait_s:
                 break
@@ -281,8 +284,8 @@ class _Scheduler:
             steps = max(min(math.ceil(wait_s / each_s) + ahead, steps - 1), 1)
         self._take(step, steps, each_s)
 
-    def _take(self, step: Step, steps: int, each_s: float) -> None:
-        batch, prefixes, rules = self.batch, self.prefixes, self.rules
+    def _take(self, step: Sizes, steps: int, each_s: float) -> None:
+        batch, rules = self.batch, self.rules
         last_start_s = self.now_s + (steps - 1) * each_s
         self.now_s = now_s = last_start_s + each_s
         # An engine that schedules ahead has chosen its next step as this one starts.
@@ -293,19 +296,27 @@ class _Scheduler:
             self.decode_steps += steps
             self.decoded += steps * decodes
             batch.progress = int(self.decode_steps * rules.tokens_per_step)
-        blocks = self.held_blocks
-        if self.grows:
-            blocks += (batch.offsets + batch.size * (batch.progress + self.block - 1)) // self.block
-        is_full = prefixes and blocks + prefixes.idle.blocks > self.blocks
-        if blocks > self.peak_blocks or is_full or self.stretches is not None:
-            blocks = self.held_blocks + (batch.blocks_after(0) if self.grows else 0)
-            self.peak_blocks = max(self.peak_blocks, blocks)
-            if prefixes:
-                prefixes.idle.trim(self.blocks - blocks)
-            if self.stretches is not None:
-                self.stretches.append(Stretch(step, steps, each_s, now_s, blocks))
+        if self.stretches is not None:
+            self.stretches.append(Stretch(Step(*step), steps, each_s, now_s, self._count_blocks()))
+        elif self.promised_blocks > self.peak_blocks and self._may_matter():
+            self._count_blocks()
         while batch.next_end <= batch.progress:
             self._finish(batch.pop_next())
+
+    def _may_matter(self) -> bool:
+        """Whether the blocks in use could be a new peak, or crowd out an idle prefix."""
+        batch, blocks, prefixes = self.batch, self.held_blocks, self.prefixes
+        if self.grows:
+            blocks += (batch.offsets + batch.size * (batch.progress + self.block - 1)) // self.block
+        is_full = prefixes is not None and blocks + prefixes.idle.blocks > self.blocks
+        return is_full or blocks > self.peak_blocks
+
+    def _count_blocks(self) -> int:
+        blocks = self.held_blocks + (self.batch.blocks_after(0) if self.grows else 0)
+        self.peak_blocks = max(self.peak_blocks, blocks)
+        if self.prefixes:
+            self.prefixes.idle.trim(self.blocks - blocks)
+        return blocks
 
     def _start(self, request: int, length: int) -> None:
         if length < self.final[request]:
@@ -331,6 +342,7 @@ class _Scheduler:
                 return
             self.order.insert(place, request)
         self.arrival_s.insert(place, sent_s)
+        self.next_s = self.arrival_s[self.arrived]
 
     def _release(self, request: int, length: int) -> None:
         self.held_blocks -= self.fixed[request]

@@ -13,7 +13,7 @@ from podwright.hardware.build import build_cluster, full_domain
 from podwright.profile.profile import Profile
 from podwright.serving.cost.memory import Memory, memory_of
 from podwright.serving.cost.startup import layout_refusal
-from podwright.serving.cost.step import Step, StepTimer, timer_of
+from podwright.serving.cost.step import Sizes, StepTimer, timer_of
 from podwright.serving.lengths import has_state, lengths_of
 from podwright.serving.replica import Replica, ReplicaLayout
 from podwright.serving.simulation.rules import Rules, rules_for
@@ -52,8 +52,8 @@ class Server:
         return replace(rules, receives_prefills=self.role == "decode")
 
     @cached_property
-    def step_s(self) -> Callable[[Step], float]:
-        timer, slowdown = self.timer(), self.slowdown
+    def step_s(self) -> Callable[[Sizes], float]:
+        timer, slowdown = self.timer().__call__, self.slowdown  # a method is the faster to call
         return timer if slowdown == 1 else lambda step: timer(step) * slowdown
 
     @cached_property
