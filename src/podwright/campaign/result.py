@@ -1,6 +1,6 @@
 """`Campaign`: the answer for a whole run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 
 from podwright.base.ranges import Range
@@ -89,7 +89,8 @@ class Campaign(Result, shown_by="campaign.run"):
     cluster: str  # of the longest phase
     chips: int
     tokens: int
-    images: int | None  # that a vision model sees
+    images: int | None  # that a vision model sees, or a diffusion model's images or clips
+    images_name: str = field(default="images", repr=False)
     flops: float  # the model's: causal attention, no recomputation
 
     days: float

@@ -23,7 +23,7 @@ from podwright.economics.footprint import footprint
 from podwright.economics.options import Terms
 from podwright.hardware.cluster import Cluster
 from podwright.model.counts import parameters, trainable_parameters, training_flops
-from podwright.model.inputs import inputs_in_words
+from podwright.model.inputs import inputs_in_words, samples_name
 
 MOST_STRETCH = 1000  # of a run by its stops; past it, the run is said never to end
 
@@ -62,6 +62,7 @@ def campaign_of(stepped: Sequence[Stepped], conditions: Conditions) -> Campaign:
         cluster=_name(longest),
         chips=longest.job.cluster.chips,
         tokens=tokens,
+        images_name=samples_name(stepped[0].job.model),
         images=sum(phase.steps * (phase.job.images or 0) for phase in stepped) or None,
         flops=sum(
             training_flops(s.job.model, s.job.seq_len, s.job.lora) * s.job.batch * s.steps

@@ -234,12 +234,14 @@ def _generation(
             batch=batch,
         )
     pins: dict[str, Any] = {"tp": 1} | {name: sizes[name] for name in DEGREES if name in sizes}
-    zero, offload = row.choice("zero", ("0", "1", "2", "3")), _offload(row)
+    zero, offload = row.whole("zero"), _offload(row)
+    if zero not in (None, 0, 1, 2, 3):
+        raise row.problem("zero", "give a stage from 0 to 3.")
     if not offload and stack.offloads_alone and cluster.chips == 1:
         offload = {"idle"}
-    if zero:
-        pins["shard_weights"] = zero == "3"
-    if zero or offload:  # or the source says nothing of where the weights are
+    if zero is not None:
+        pins["shard_weights"] = zero == 3
+    if zero is not None or offload:  # or the source says nothing of where the weights are
         pins["offload"] = next((each for each in ("parameters", "idle") if each in offload), "none")
     return Generation(
         job, cluster.chips // dp, pins | stated({"tiled_vae": row.switch("tiled_vae")})

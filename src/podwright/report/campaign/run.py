@@ -193,7 +193,7 @@ def for_a_port(c: Campaign) -> str:
 
 
 def run_in_words(c: Campaign) -> str:
-    images = f" in {count(c.images)} images" if c.images else ""
+    images = f" in {count(c.images)} {c.images_name}" if c.images else ""
     return f"{c.model} ({count(c.parameters)} parameters), {count(c.tokens)} tokens{images}"
 
 

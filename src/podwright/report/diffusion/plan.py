@@ -7,6 +7,7 @@ from podwright.base.options import flag
 from podwright.base.words import listed, plural
 from podwright.diffusion.job import DEGREES
 from podwright.diffusion.result import GenerationOption, GenerationPlan
+from podwright.frameworks.diffusion.export import GENERATION_TARGETS
 from podwright.model.pipeline import output_in_words
 from podwright.report.charts.plots import Bar, Series, bars, stacks
 from podwright.report.charts.style import GREEN, MEMORY_COLOURS, ORANGE, PINK, RED, TIME_COLOURS
@@ -77,7 +78,7 @@ def document(result: GenerationPlan) -> Document:
         figures=lambda: _figures(result),
         summary=[list(_summary(result)), *([others] if others and is_compared else [])],
         warnings=[*_warnings(result), *best.warnings, *result.unmet],
-        has_plan=best.fits,
+        has_plan=best.fits and best.stack in GENERATION_TARGETS,
         next_step="Add --rate and --latency to size a fleet." if _is_open(result) else "",
         details=[
             *([others] if others and not is_compared else []),
@@ -167,13 +168,18 @@ def _warnings(result: GenerationPlan) -> Iterator[str]:
         yield f"That misses --latency {target_s:g}s."
     elif target_s and best.latency_s_range[1] > target_s:
         yield f"At the slow end of the range, no number of such replicas meets {target_s:g} s."
+    if best.compile and not all(each.compile for each in result.options):
+        yield "TPUs always compile, and the others do not here. --compile sets all at their best."
     if best.fits and best.peak_memory_gib > 0.95 * best.capacity_gib:
         yield "Memory is tight, so it may run out."
 
 
 def _summary(result: GenerationPlan) -> Iterator[Row]:
     best = result.best
-    yield "Layout", Code(flags) if (flags := layout_flags(best)) else "One chip holds all of it."
+    yield (
+        "Layout",
+        Code(flags) if (flags := layout_flags(best)) else "One chip, with nothing split.",
+    )
     if best.chips > best.replica_chips or best.utilization:
         spares = result.demand.spare_replicas
         busy = f", {best.utilization:.0%} busy" if best.utilization and best.response_s else ""
