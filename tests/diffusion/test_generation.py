@@ -3,6 +3,8 @@
 import heapq
 import json
 import math
+import subprocess
+import sys
 from typing import get_args
 
 import numpy as np
@@ -109,13 +111,45 @@ def test_overload_is_an_answer():
 
 
 @pytest.mark.slow
-def test_the_catalog_gives_what_naming_each_chip_does():
+def test_the_catalog_gives_what_naming_each_measured_chip_does():
     asked = {"rate": 2, "latency": "5s"}
     found = podwright.plan_serving("flux.1-dev", "any", **asked)
-    chips = {"h100-sxm", "h200", "b200", "mi300x", "tpu-v6e", found.best.chip}
-    named = podwright.plan_serving("flux.1-dev", sorted(chips), **asked)
+    named = podwright.plan_serving("flux.1-dev", ["h100", "h200", "a100", "rtx-4090"], **asked)
     assert found.best == named.best
+    assert not any(each.compile for each in found.options)
+    assert "may be cheaper, but no run was measured" in " ".join(found.notes)
+    assert podwright.export(found).to in ("diffusers", "xdit")
     assert len(screen_of(found, details=False).splitlines()) <= 24
+
+
+def test_a_gpu_beside_a_tpu_compiles_too():
+    found = podwright.plan_serving("flux.1-dev", ["1xh100", "1xtpu-v6e"], latency="9s")
+    assert [each.compile for each in found.options] == [True, True]
+
+
+def test_wans_own_code_shards_fp32_and_modulates_each_token():
+    def memory_gib(model, **options):
+        asked = {"stack": "wan", "tiled_vae": True, "ulysses": 4, "offload": "none"} | options
+        return podwright.plan_serving(model, "4xh200", **asked).best.memory_gib
+
+    older, newer = (
+        memory_gib(model, shard_weights=True) for model in ("wan2.1-t2v-14b", "wan2.2-t2v-a14b")
+    )
+    denoiser_gib, stream_gib = 14.29e9 * 4 / 4 / 2**30, 75_600 / 4 * 5120 * 4 / 2**30
+    narrower_blocks_gib = 2 * 14.05e9 / 40 * 2 / 2**30  # the two that are gathered
+    assert newer["weights"] - older["weights"] == pytest.approx(
+        denoiser_gib - narrower_blocks_gib, rel=0.01
+    )
+    assert newer["activations"] - older["activations"] == pytest.approx(13 * stream_gib, rel=0.01)
+
+
+def test_a_language_model_is_served_without_this_package():
+    script = (
+        "import sys, podwright; podwright.plan_serving('gpt2', '1xl4'); "
+        "print([name for name in sys.modules if name.startswith('podwright.diffusion.')])"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.strip() == "['podwright.diffusion.options']"
 
 
 def test_a_saved_plan_comes_back_and_can_be_changed(tmp_path):

@@ -24,6 +24,7 @@ def test_the_published_runs_meet_their_targets():
     assert max(summary["peak_memory_error"], unseen["peak_memory_error"]) < 0.25
     assert 0.75 <= unseen["latency_inside"] <= 0.85
     assert 0.75 <= unseen["peak_memory_inside"] <= 0.85
+    assert summary["rate_error"] < 0.2
     assert summary["ran_called_fitting"] == 1
 
 
@@ -41,6 +42,24 @@ def test_a_row_may_give_its_tokens_in_place_of_a_size(tmp_path):
     )
     runs = read_diffusion_runs(tmp_path / "runs.csv").runs
     assert [run.question.job.model.decoder.length for run in runs] == [10_000, 9999]
+    clip = runs[1].question.job.pipeline
+    assert clip.width * clip.height / 16**2 * 21 == pytest.approx(9999, rel=0.1)
+
+
+def test_what_a_row_leaves_out_follows_from_the_rest(tmp_path):
+    (tmp_path / "runs.csv").write_text(
+        "task,framework,model,accelerator,chips,batch,cfg_parallel,precision\n"
+        "train,maxdiffusion,wan2.1-t2v-14b,tpu-v5p,128,32,,\n"
+        "generate,xdit,flux.1-dev,h100,2,,2,\n"
+        "generate,,flux.1-dev,rtx-4090,1,,,nf4\n"
+        "generate,tensorrt,flux.1-dev,h100,1,,,fp8\n"
+    )
+    runs = read_diffusion_runs(tmp_path / "runs.csv").runs
+    shared, guided, narrow, built = (run.question for run in runs)
+    assert shared.pins["cp"] == 4
+    assert guided.job.passes == 2
+    assert narrow.job.weight_bytes == 0.5
+    assert not built.job.is_eager
 
 
 def test_rows_without_measurements_are_predicted(tmp_path):

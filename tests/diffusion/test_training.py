@@ -21,9 +21,20 @@ def test_encoding_adds_the_frozen_parts_and_nothing_else():
     assert encoded.step_time_s - encoded.time_s["encoders"] == pytest.approx(cached.step_time_s)
 
 
+def test_a_trainers_own_kernels_do_not_reach_a_denoiser():
+    asked = {"batch": 8, "zero": 3, "recompute": "full"}
+    plain, wrapped = (
+        podwright.estimate("wan2.1-t2v-1.3b", "8xh100", stack=name, **asked)
+        for name in ("diffusers", "nemo-automodel")
+    )
+    assert wrapped.time_s["attention"] == pytest.approx(plain.time_s["attention"], rel=0.02)
+    assert wrapped.step_time_s == pytest.approx(plain.step_time_s, rel=0.05)
+    assert "Few runs were measured of a diffusion model" in plain.warnings[0]
+
+
 def test_a_run_is_counted_in_samples(tmp_path):
     found = podwright.plan("wan2.1-t2v-1.3b", "1xrtx-4090", **CLIP, samples="4k").best
-    assert (found.fits, found.steps) == (True, 1000)
+    assert (found.fit, found.steps) == ("safe", 1000)  # a larger micro-batch would gain under 1%
     found.save(tmp_path / "plan.json")
     longer = podwright.estimate(plan=tmp_path / "plan.json", frames=81)
     assert (longer.steps, longer.seq_len) == (1000, 52 * 30 * 21)

@@ -12,14 +12,16 @@ from podwright.api.public import (
 )
 from podwright.base.errors import InputError
 from podwright.base.files import Source
-from podwright.base.options import here
+from podwright.base.options import flag, here
 from podwright.diffusion.options import DiffusionOptions
 from podwright.profile.options import ProfileOption
 from podwright.serving.options import ServingOptions
 
 if TYPE_CHECKING:
+    from podwright.diffusion.plan_file import SavedGenerationPlan
     from podwright.diffusion.result import GenerationPlan
     from podwright.serving.answer.result import ServingPlan
+    from podwright.serving.plan_file import SavedServingPlan
 
 _ON = (
     "A cluster like 8xh100, a bare chip to have the count chosen, or any to search the catalog. "
@@ -46,38 +48,40 @@ def plan_serving(
     Raises `NoPlanError` if no fleet meets the targets. Not fitting, overload and a miss on given
     chips are answers. A diffusion model gives a `GenerationPlan`.
     """
-    from podwright.diffusion import question as diffusion
-    from podwright.diffusion.plan_file import (
-        SavedGenerationPlan,
-        is_generation_plan,
-        read_generation_plan,
-    )
-    from podwright.diffusion.planning import generation_plan
-    from podwright.diffusion.result import GenerationPlan
+    from podwright.model.inputs import meaningless
     from podwright.model.load import load_model
+    from podwright.serving.plan_file import SavedServingPlan
+
+    saved = None if plan is None else _saved(plan)
+    of_text, of_pixels = (saved, None) if isinstance(saved, SavedServingPlan) else (None, saved)
+    planned = of_text.pool.replica.model if of_text else of_pixels and of_pixels.job.model
+    spec = None if model is None else load_model(model)
+    if spec and planned and bool(spec.pipeline) != bool(planned.pipeline):
+        raise InputError(f"The plan is for another kind of model than {spec.name}. Leave one out.")
+    if (served := spec or planned) and served.pipeline:
+        from podwright.diffusion import planning, question
+
+        asked = question.question_from(served, chip_names(on), of_pixels, profile, options)
+        return planning.generation_plan(asked)
+
     from podwright.serving.answer.planning import serving_plan
-    from podwright.serving.answer.result import ServingPlan
-    from podwright.serving.plan_file import SavedServingPlan, read_serving_plan
     from podwright.serving.question.question import question_from
 
-    saved: SavedServingPlan | SavedGenerationPlan | None = None
+    for name in options:
+        if served and name in DiffusionOptions.__annotations__:
+            raise meaningless(served, flag(name), "is no diffusion model")
+    return serving_plan(question_from(spec, chip_names(on), of_text, profile, options))
+
+
+def _saved(
+    plan: "Source | ServingPlan | GenerationPlan",
+) -> "SavedServingPlan | SavedGenerationPlan":
+    from podwright.diffusion.plan_file import is_generation_plan, read_generation_plan
+    from podwright.diffusion.result import GenerationPlan
+    from podwright.serving.answer.result import ServingPlan
+    from podwright.serving.plan_file import read_serving_plan
+
     if isinstance(plan, ServingPlan | GenerationPlan):
-        saved = plan.as_saved()
-    elif plan is not None:
-        read = read_generation_plan if is_generation_plan(Path(plan)) else read_serving_plan
-        saved = read(Path(plan))
-    spec = None if model is None else load_model(model)
-    if spec and saved and bool(spec.pipeline) != isinstance(saved, SavedGenerationPlan):
-        raise InputError(f"The plan is for another kind of model than {spec.name}. Leave one out.")
-    if isinstance(saved, SavedGenerationPlan):
-        asked = diffusion.question_from(
-            spec or saved.job.model, chip_names(on), saved, profile, options
-        )
-        return generation_plan(asked)
-    if spec and spec.pipeline:
-        return generation_plan(
-            diffusion.question_from(spec, chip_names(on), None, profile, options)
-        )
-    if language := spec or (saved and saved.pool.replica.model):
-        diffusion.refuse_diffusion_options(language, options)
-    return serving_plan(question_from(spec, chip_names(on), saved, profile, options))
+        return plan.as_saved()
+    read = read_generation_plan if is_generation_plan(Path(plan)) else read_serving_plan
+    return read(Path(plan))

@@ -21,6 +21,7 @@ from podwright.diffusion.job import (
     usual_attention,
     usual_precision,
 )
+from podwright.diffusion.measured.doubts import is_measured
 from podwright.diffusion.question import Question
 from podwright.diffusion.result import GenerationOption, GenerationPlan, option_of, video_s_of
 from podwright.diffusion.search import Replica, best_replica, can_offload, divisors, layouts_of
@@ -132,7 +133,14 @@ class _Search:
             found = self.on_chosen(site, most)
             return (self.amount(found[0]), found[0]) if found else None
 
-        return list(cheapest_sites(prices, bounds, attempt).values()) if prices else []
+        measured = {site for site in prices if _is_measured(asked, site)}
+        return list(cheapest_sites(prices, bounds, attempt, measured).values()) if prices else []
+
+    def is_guess(self, option: GenerationOption) -> bool:
+        """On a chip that nobody named, and on which no run was measured."""
+        asked = self.question
+        is_named = any(site.cluster.chip.key == option.chip for site in asked.sites)
+        return not (is_named or is_measured(option.replica.job, asked.profile))
 
 
 def generation_plan(asked: Question) -> GenerationPlan:
@@ -167,7 +175,7 @@ def generation_plan(asked: Question) -> GenerationPlan:
         chips_searched=len(chips) if asked.catalog else None,
         layouts_evaluated=sum(each.layouts_priced for each in search.priced),
         unmet=tuple(unmet),
-        notes=(*asked.model.notes, *_notes(asked, best)),
+        notes=(*asked.model.notes, *_catalog_notes(search, options), *_notes(asked, best)),
         calibration=asked.profile.calibration,
     )
 
@@ -183,9 +191,9 @@ def _ranked(
     if is_given and not any(each.meets_latency for each in fitting):
         return "latency", sorted(fitting, key=lambda o: o.latency_s)
 
-    def cost(option: GenerationOption) -> tuple[bool, float, float, float]:
-        usd = option.usd_per_output or math.inf
-        return option.meets_latency is False, usd, search.amount(option), option.latency_s
+    def cost(option: GenerationOption) -> tuple[float, ...]:
+        usd, misses = option.usd_per_output or math.inf, option.meets_latency is False
+        return misses, search.is_guess(option), usd, search.amount(option), option.latency_s
 
     return "cost" if any(o.price for o in fitting) else "chips", sorted(fitting, key=cost)
 
@@ -212,6 +220,13 @@ def _jobs(asked: Question, cluster: Cluster) -> Iterator[GenerationJob]:
             compile=bool(asked.compile),
             batch=asked.batch,
         )
+
+
+def _is_measured(asked: Question, site: Site) -> bool:
+    try:
+        return is_measured(next(_jobs(asked, site.cluster)), asked.profile)
+    except InputError:  # it cannot run the question
+        return False
 
 
 def _launchable(job: GenerationJob, asked: Question) -> list[GenerationLayout]:
@@ -271,6 +286,18 @@ def _why_none(search: _Search, chip: str | None) -> str:
         f"{best.layout.chips}x{best.job.cluster.chip.key}, takes {best.latency_s:,.2f} s{fills}. "
         "Raise --latency, lower --steps, or try --compile and --precision fp8."
     )
+
+
+def _catalog_notes(search: _Search, options: list[GenerationOption]) -> Iterator[str]:
+    asked, usd = search.question, options[0].usd_per_output or 0
+    guesses = (each for each in options if search.is_guess(each))
+    if cheaper := next((each for each in guesses if (each.usd_per_output or usd) < usd), None):
+        yield (
+            f"{cheaper.chip} may be cheaper, but no run was measured on it. "
+            f"--on {cheaper.chip} takes it."
+        )
+    if asked.catalog and not any(site.cluster.chip.kind == "tpu" for site in asked.catalog):
+        yield "TPUs always compile, so they are searched only with --compile."
 
 
 def _notes(asked: Question, best: GenerationOption) -> Iterator[str]:

@@ -96,7 +96,9 @@ def _exposed_s(time_s: Floats, cover_s: Floats, least_share: Column) -> Floats:
 
 def price_memory(work: Work, c: DiffusionConstants) -> Memory:
     nothing = np.zeros_like(work.steps)
-    activations = 2 * work.largest_bytes + work.stream_bytes * c.live_streams
+    activations = (
+        2 * work.largest_bytes + work.stream_bytes * c.live_streams + work.modulation_bytes
+    )
     phases = np.array(
         [
             (work.encoding_bytes, nothing, nothing),

@@ -23,7 +23,7 @@ from podwright.diffusion.plan_file import SavedGenerationPlan
 from podwright.diffusion.search import Pins
 from podwright.economics.options import CostOptions
 from podwright.hardware.bare_chip import is_any
-from podwright.model.inputs import inputs_kept, meaningless
+from podwright.model.inputs import inputs_kept
 from podwright.model.pipeline import pipeline_of, sized
 from podwright.model.spec import ModelSpec
 from podwright.model.towers import common_heads
@@ -101,25 +101,31 @@ def question_from(
     def chosen(name: str, kind: Any) -> Any:
         return one_of(name, options[name], get_args(kind)) if name in options else None
 
+    # TPUs always compile, so they are only set against chips that do too.
+    compile = _switch("compile", options) if "compile" in options else None
+    catalog = [site for site in catalog if site.cluster.chip.vendor in _MAKERS]
+    if not (compile or "stack" in options or any(map(_is_tpu, sites))):
+        catalog = [site for site in catalog if not _is_tpu(site)]
+    if compile is None and "stack" not in options and len({*map(_is_tpu, (*sites, *catalog))}) > 1:
+        compile = True
     return Question(
         model=model,
         sites=tuple(sites),
-        catalog=tuple(site for site in catalog if site.cluster.chip.vendor in _MAKERS),
+        catalog=tuple(catalog),
         demand=_demand(options),
         pins=_pins(model, options),
         batch=parse_size(options.get("batch", 1), "--batch", most=MAX_BATCH),
         stack=_stack(options["stack"]) if "stack" in options else None,
         precision=chosen("precision", GenerationPrecision),
         attention=chosen("attention", DiffusionAttention),
-        compile=_switch("compile", options) if "compile" in options else None,
+        compile=compile,
         costs=cast(CostOptions, costs),
         profile=profile_with(saved.profile) if saved and not profile else load_profile(profile),
     )
 
 
-def refuse_diffusion_options(model: ModelSpec, options: Mapping[str, Any]) -> None:
-    for name in (name for name in options if name in DiffusionOptions.__annotations__):
-        raise meaningless(model, flag(name), "is no diffusion model")
+def _is_tpu(site: Site) -> bool:
+    return site.cluster.chip.kind == "tpu"
 
 
 def _saved_options(

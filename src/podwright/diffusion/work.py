@@ -45,6 +45,8 @@ from podwright.profile.profile import Profile
 # finds the largest as it writes the input.
 _EAGER_QUANTIZING_BYTES, _FUSED_QUANTIZING_BYTES = 2 + 2 + 1, 2 + 1
 _HELD_BLOCKS = 2  # one runs while the next is fetched
+# The time step's embedding, its six projections, and their sums with a block's table.
+_MODULATION_STREAMS = 1 + 6 + 6
 
 
 class Work(NamedTuple):
@@ -74,6 +76,7 @@ class Work(NamedTuple):
     decoding_bytes: Floats
     largest_bytes: Floats
     stream_bytes: Floats
+    modulation_bytes: Floats
     vae_largest_bytes: Floats
     vae_cache_bytes: Floats
     host_bytes: Floats
@@ -122,7 +125,9 @@ def derive(job: GenerationJob, layouts: Sequence[GenerationLayout], profile: Pro
     one, calls = _pass(job, split, job.batch * together, device, groups), passes / together
     step = {name: calls * total for name, total in one.sums.items()}
 
-    denoiser = one.sums["weights"] * job.weight_bytes
+    # The makers' code has its residual stream in fp32, and narrows no weights that it shards.
+    in_fp32 = job.stack.is_makers and not job.is_narrow
+    denoiser = one.sums["weights"] * np.where(in_fp32 & (shards > 1), 4, job.weight_bytes)
     block = _HELD_BLOCKS * one.block_weights * job.weight_bytes
     on_chip = 0 if job.stack.encodes_on_host else encoder_weight_bytes(pipeline, device)
     encoders = on_chip / (shards if job.stack.shards_encoders else 1)
@@ -147,6 +152,7 @@ def derive(job: GenerationJob, layouts: Sequence[GenerationLayout], profile: Pro
     is_older = chip.architecture == "hopper" and job.attention == "flash"
     stream = stream_elements(job.model, 1) * job.batch * together / (split.ulysses * split.ring)
     wide = _wide_bytes(job)
+    modulates = job.stack.is_makers and pipeline.makers_modulate_tokens
     launching = not job.stack.whole_graph
     work = Work(
         steps=np.array(pipeline.steps),
@@ -171,7 +177,8 @@ def derive(job: GenerationJob, layouts: Sequence[GenerationLayout], profile: Pro
         denoising_bytes=np.where(stays, whole + block * (shards > 1), held),
         decoding_bytes=np.where(stays, whole, vae),
         largest_bytes=np.asarray(one.largest_elements * wide),
-        stream_bytes=stream * max(wide, job.weight_bytes),
+        stream_bytes=stream * (4 if in_fp32 else wide),
+        modulation_bytes=stream * 4 * _MODULATION_STREAMS * modulates,
         vae_largest_bytes=at_once * decoder.largest_bytes,
         vae_cache_bytes=at_once * decoder.cache_bytes,
         host_bytes=whole * ~stays,

@@ -11,6 +11,7 @@ from podwright.profile.profile import Profile
 class Gap(NamedTuple):
     what: str
     far: bool = False
+    few: bool = False  # some runs are like it, but too few to fit a range to
 
 
 def unmeasured_kind(model: ModelSpec, also: Collection[str] = ()) -> str | None:
@@ -38,7 +39,11 @@ def widening_for(outside: list[Gap], profile: Profile) -> tuple[float, list[str]
     ranges = profile.ranges
     factors = (ranges["widening_far" if gap.far else "widening_near"].value for gap in outside)
     widening = min(math.prod(factors), ranges["widening_most"].value)
+    sentences = (
+        f"{start} measured {', nor '.join(whats)}. "
+        for start, few in (("No run was", False), ("Few runs were", True))
+        if (whats := [gap.what for gap in outside if gap.few == few])
+    )
     return widening, [
-        f"No run was measured {', nor '.join(gap.what for gap in outside)}. "
-        f"The time's range is {widening:.1f} times as wide for that."
+        f"{''.join(sentences)}The time's range is {widening:.1f} times as wide for that."
     ]

@@ -498,12 +498,14 @@ class Pipeline(Record):
     frames: Count = 1
     frames_per_s: Count | None = None  # None for a model of images
     most_side: Count | None = None  # in pixels, where a table of positions ends
+    only_size: tuple[Count, Count] | None = None  # where diffusers generates no other
     steps: Count  # as its makers sample
     guided: bool  # with a second pass in each step, on an empty prompt
     batches_guidance: bool = False  # both passes run as one batch
     starts_from_image: bool = False
     denoisers: Annotated[int, Ge(1), Le(2)] = 1  # of one shape, each for some of the steps
     makers_keep_fp32: bool = False  # their own code holds the denoiser so, under autocast
+    makers_modulate_tokens: bool = False  # it also gives each token a time step of its own
     source: str | None = None  # the hub id or folder that diffusers loads
     assumed: str | None = None  # the preset that stands in for all but the denoiser
 

@@ -154,8 +154,8 @@ class _OwnOptions(TypedDict, total=False):
         _engine(
             "NAME[:YEAR]",
             "vllm, sglang, tensorrt-llm, llama.cpp or mlx. A version like vllm:0.19 works too. "
-            "For a diffusion model: diffusers, xdit, wan, fastvideo, sglang, lightx2v or "
-            "maxdiffusion.",
+            "For a diffusion model: diffusers, xdit, wan, fastvideo, sglang, lightx2v, "
+            "vllm-omni, tensorrt or maxdiffusion.",
             "Stack",
             "vllm, or llama.cpp for GGUF files and Macs",
             "profile.serving:serving_stack_names",

@@ -21,7 +21,7 @@ from podwright.training.cost.pricing import Pricer, constant_keys
 from podwright.training.data.lengths import count_of
 from podwright.training.job import Job
 from podwright.training.layout import Layouts
-from podwright.training.question import DIFFUSION_STACK, has_flash
+from podwright.training.question import has_flash
 from podwright.training.search.space import unsupported_in_launch
 
 
@@ -41,7 +41,7 @@ def notes_on(pricer: Pricer, row: Layouts, site: Calibration | None) -> Iterator
         yield "Scans count under attention, and are taken to have fused kernels in any stack."
     own = stack_of_year(job.stack.name, job.stack.year)
     yield from _diffusion_notes(pricer)
-    is_for_text = job.stack.name not in (GENERIC, DIFFUSION_STACK)
+    is_for_text = job.stack.name != GENERIC and not (job.model.pipeline and job.stack.plain_loop)
     if unmeasured_kind(job.model) and job.stack.launch.any_model and is_for_text:
         yield f"This takes the kernels and layouts that {job.stack} has for text decoders."
     if not has_flash(job.stack, cluster.chip, job.precision):

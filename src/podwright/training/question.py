@@ -57,6 +57,8 @@ def job_from(model: ModelSpec, cluster: Cluster, options: Options) -> Job:
     if model.pipeline and cluster.chip.kind != "tpu":
         name = DIFFUSION_STACK
     stack = find_stack(str(options.get("stack", name)))
+    if model.pipeline and stack.plain_loop:
+        stack = _around_diffusers(stack)
     for option in options.keys() & {"loss", "lora_trains"} if model.pipeline else ():
         raise meaningless(model, flag(option), "has no vocabulary")
     if "encode" in options and not model.pipeline:
@@ -102,6 +104,17 @@ def default_stack(cluster: Cluster, *, lora: bool = False, trainer: bool = False
     if cluster.chip.kind == "tpu":
         return "maxtext"
     return _TRAINERS_STACK if trainer else FINETUNING_STACK if lora else "megatron"
+
+
+def _around_diffusers(trainer: Stack) -> Stack:
+    """A trainer's own kernels are for language models. A denoiser's modules are diffusers'."""
+    theirs = find_stack(DIFFUSION_STACK)
+    return replace(
+        trainer,
+        fused=tuple(kind for kind in trainer.fused if kind in theirs.fused),
+        flash_kernel=theirs.flash_kernel,
+        native_on=theirs.native_on,
+    )
 
 
 def as_run_on(stack: Stack, chip: Accelerator) -> Stack:

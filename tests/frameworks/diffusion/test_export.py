@@ -176,3 +176,17 @@ def test_xdits_library_takes_the_script(name):
 def test_what_cannot_be_written(name, on, options, to, message):
     with pytest.raises(InputError, match=message):
         podwright.export(podwright.plan_serving(name, on, **options), to)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "cure"),
+    [
+        ("dit-xl-2", {"image_size": 512}, "--image-size 256x256"),
+        ("cogvideox-5b-i2v", {"image_size": "1280x720"}, "--image-size 720x480"),
+        ("flux.1-dev", {"prompt_tokens": 513}, "up to 512"),
+        ("sd3-medium", {"prompt_tokens": 600}, "up to 589"),
+    ],
+)
+def test_no_script_asks_what_its_pipeline_refuses(model, options, cure):
+    with pytest.raises(InputError, match=cure):
+        podwright.export(podwright.plan_serving(model, "1xh100", **options))

@@ -1,15 +1,18 @@
 """What makes a prediction less sure, and the ranges that follow."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from podwright.base.ranges import Range, widened
+from podwright.diffusion.job import GenerationJob
 from podwright.diffusion.pricing import constant_keys
 from podwright.diffusion.search import Replica
 from podwright.evidence.gaps import Gap, widening_for
 from podwright.evidence.ranges import widths_in
+from podwright.evidence.tables import packaged_rows
 from podwright.profile.constants import packaged_constants
 from podwright.profile.profile import Profile
 
@@ -41,8 +44,8 @@ def doubts_of(replica: Replica) -> Doubts:
 def trust_in(replica: Replica, profile: Profile) -> Trust:
     table, doubts = packaged_constants(RANGES), np.array(doubts_of(replica), float)
     site = profile.calibration and profile.calibration.diffusion
-    own = site.latency_range if site and constant_keys(replica.job)[0] in site.scopes else None
-    widening, warnings = widening_for(list(_gaps(replica, ran_here=own is not None)), profile)
+    own = site.latency_range if site and _ran_here(replica.job, profile) else None
+    widening, warnings = widening_for(list(_gaps(replica, profile)), profile)
     (fast, slow), (low, high) = (
         widths_in(table, name, Doubts._fields).at(doubts).tolist() for name in ("time", "memory")
     )
@@ -53,10 +56,29 @@ def trust_in(replica: Replica, profile: Profile) -> Trust:
     return Trust(widened((fast, slow), widening), (max(low, 0.9 * counted), high), warnings)
 
 
-def _gaps(replica: Replica, *, ran_here: bool) -> Iterator[Gap]:
+def is_measured(job: GenerationJob, profile: Profile) -> bool:
+    """Whether a published run generated on its chip, or one of the user's on such a chip."""
+    return _ran_here(job, profile) or job.cluster.chip.key in _measured_chips()
+
+
+@cache
+def _measured_chips() -> frozenset[str]:
+    rows = packaged_rows("diffusion/runs.csv")
+    return frozenset(row["accelerator"] for row in rows if row["task"] == "generate")
+
+
+def _ran_here(job: GenerationJob, profile: Profile) -> bool:
+    site = profile.calibration and profile.calibration.diffusion
+    return bool(site and constant_keys(job)[0] in site.scopes)
+
+
+def _gaps(replica: Replica, profile: Profile) -> Iterator[Gap]:
     """No run is like these, so no error can tell their width, and a judged factor stands."""
     job, layout, chip = replica.job, replica.layout, replica.job.cluster.chip
-    if not ran_here and chip.architecture not in packaged_constants(RANGES)["runs"].by:
+    if (
+        not _ran_here(job, profile)
+        and chip.architecture not in packaged_constants(RANGES)["runs"].by
+    ):
         is_far = chip.vendor not in ("NVIDIA", "Google") or chip.kind == "cpu"
         yield Gap(f"of a diffusion model on a chip like {chip.key}", far=is_far)
     if job.precision not in _ALWAYS_MEASURED:

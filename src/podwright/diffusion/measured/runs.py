@@ -178,8 +178,16 @@ def _model(row: Row, sizes: dict[str, int], models: ModelFinder) -> ModelSpec:
     with row.blaming("prompt_tokens"):
         model = sized(model, prompt_tokens=sizes.get("prompt_tokens"))
     if "tokens" in sizes and "width" not in sizes:
-        model = replace(model, towers=(replace(model.decoder, length=sizes["tokens"]),))
+        # The VAE is given about as many pixels as those tokens stand for.
+        scale = math.sqrt(sizes["tokens"] / (model.decoder.length or 1))
+        width, height = (max(round(n * scale / side), 1) * side for n in (width, height))
+        pipeline = replace(pipeline_of(model), width=width, height=height)
+        model = replace(_with_tokens(model, sizes["tokens"]), pipeline=pipeline)
     return model
+
+
+def _with_tokens(model: ModelSpec, tokens: int) -> ModelSpec:
+    return replace(model, towers=(replace(model.decoder, length=tokens),))
 
 
 def _offload(row: Row) -> set[str]:
@@ -205,15 +213,16 @@ def _generation(
 ) -> Generation:
     chip, dp = cluster.chip, _replicas(row, sizes)
     usual = "maxdiffusion" if chip.kind == "tpu" else "diffusers"
-    given = row.text("framework") or usual
-    name = diffusion_stack_name(given)
+    given = row.text("framework") or "other"
+    name = diffusion_stack_name(row.text("framework") or usual)
     if name is None or not runs_on(find_diffusion_stack(name), chip):
         name = usual if chip.kind == "tpu" else GENERIC
         notes += [] if given.lower() == "other" else [f"{given} is priced as {name}."]
     stack, guidance = find_diffusion_stack(name), row.choice("guidance", ("cfg", "none"))
     year_of(row)
     pipeline = replace(pipeline_of(model), **stated({"steps": sizes.get("steps")}))
-    pipeline = replace(pipeline, guided=guidance == "cfg" if guidance else pipeline.guided)
+    usually_guided = pipeline.guided or sizes.get("cfg_parallel", 1) > 1
+    pipeline = replace(pipeline, guided=guidance == "cfg" if guidance else usually_guided)
     attention: DiffusionAttention | None = row.choice("attention", get_args(DiffusionAttention))
     if not (attention and has_attention(chip, attention)):
         attention = usual_attention(stack, chip)
@@ -222,13 +231,15 @@ def _generation(
         raise row.problem("batch" if batch > MAX_BATCH else "chips", "no replica has so many.")
     if sizes.get("cfg_parallel", 1) > 1 + pipeline.guided:
         raise row.problem("cfg_parallel", "it is more than the passes of a step.")
-    precision: Any = row.choice("precision", (*get_args(GenerationPrecision), *_SCALED))
+    # On a chip without its arithmetic, fp4 stands for any weights of four bits.
+    aliases = _SCALED | ({} if chip.fp4_tflops else dict.fromkeys(("nf4", "int4"), "fp4"))
+    precision: Any = row.choice("precision", (*get_args(GenerationPrecision), *aliases))
     with row.blaming("precision"):
         job = GenerationJob(
             model=replace(model, pipeline=pipeline),
             cluster=cluster,
             stack_name=name,
-            precision=_SCALED.get(precision or "", precision) or usual_precision(chip),
+            precision=aliases.get(precision or "", precision) or usual_precision(chip),
             attention=attention,
             compile=bool(row.switch("compile")),
             batch=batch,
@@ -263,15 +274,18 @@ def _training(
         raise row.problem("chips", "it is not the product of dp, ulysses, ring and tp.")
     if rank and not 0 < rank <= MAX_RANK:
         raise row.problem("lora_rank", f"give a rank up to {MAX_RANK:,}.")
-    padded = math.ceil((model.decoder.length or 0) / cp) * cp  # as whoever ran it had to
-    if padded != model.decoder.length:
-        model = replace(model, towers=(replace(model.decoder, length=padded),))
+    # Ranks without a sample of their own share one, as under MaxDiffusion's fractional batches.
+    dp = cluster.chips // (cp * tp)
+    if (batch := sizes.get("batch", dp)) < dp and dp % batch == 0:
+        cp *= dp // batch
+    # Whoever ran it had to pad.
+    model = _with_tokens(model, math.ceil((model.decoder.length or 0) / cp) * cp)
     encodes = row.switch("encode")
     if encodes is None:  # diffusers' scripts do unless they are told to cache
         encodes = name == DIFFUSION_STACK and "width" in sizes and "idle" not in offload
     zero = 3 if "parameters" in offload else row.whole("zero")
     cells = {
-        "batch": sizes.get("batch", cluster.chips // (cp * tp)),
+        "batch": batch,
         "precision": row.text("precision"),
         "lora_rank": rank or None,
         **{column: row.text(column) for column in _OF_TRAINING},

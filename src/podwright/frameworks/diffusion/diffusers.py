@@ -19,7 +19,6 @@ VERSION = "diffusers 0.44"
 # The others call PyTorch's attention themselves.
 _CHOOSE_KERNELS = ("flux", "qwen-image", "wan", "hunyuan-video")
 _BACKENDS = {"flash3": "_flash_3_hub", "sage": "sage"}
-_DIT_SIDES = (256, 512)
 
 
 def unsupported(job: GenerationJob, layout: GenerationLayout) -> Iterator[str]:
@@ -34,10 +33,6 @@ def unsupported(job: GenerationJob, layout: GenerationLayout) -> Iterator[str]:
         yield "--tp beside another degree or --offload"
     if layout.ulysses > 1 and layout.ring > 1 and _is_uneven(job, layout):
         yield "--ulysses beside --ring, where they do not divide the tokens"
-    if job.model.family == "dit" and {pipeline.width, pipeline.height} not in (
-        {side} for side in _DIT_SIDES
-    ):
-        yield "--image-size"
 
 
 def launch(job: GenerationJob, layout: GenerationLayout) -> Launch:

@@ -6,6 +6,7 @@ from podwright.base.words import listed, plural
 from podwright.diffusion.job import launch_keys, splits_in
 from podwright.diffusion.plan_file import SavedGenerationPlan
 from podwright.frameworks.diffusion import diffusers, xdit
+from podwright.frameworks.diffusion.script import check_inputs
 from podwright.frameworks.write.script import Export, comments
 from podwright.model.pipeline import output_in_words
 from podwright.profile.diffusion import find_diffusion_stack
@@ -24,6 +25,7 @@ def generation_export(plan: SavedGenerationPlan, to: str | None, *, slurm: bool)
     stack, writer, chip = find_diffusion_stack(name), _WRITERS[name], job.cluster.chip
     if chip.vendor not in stack.vendors or chip.kind != "gpu":
         raise InputError(f"The {name} export is for NVIDIA's and AMD's GPUs, not {chip.key}.")
+    check_inputs(job)
     offered = stack.splits_for(*launch_keys(job.model))
     unsupported = [flag(each) for each in splits_in(vars(layout)) if each not in offered]
     if job.precision in ("int8", "fp4"):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from podwright.base.errors import InputError
 from podwright.diffusion.job import GenerationJob, usual_precision
 
 SCRIPT = "generate.py"
@@ -14,6 +15,7 @@ SD3_DEFAULT = ("sd3", 256)  # of its prompt's tokens, for which xDiT's wrapper h
 
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 _CLIP_TOKENS = 77  # that SD3 sets before T5's
+_MOST_PROMPT_TOKENS = {"flux": 512, "sd3": 512}  # their `check_inputs` refuses more
 
 
 class Launch(NamedTuple):
@@ -37,6 +39,21 @@ def prompt_tokens(job: GenerationJob) -> int | None:
     if family in ("dit", "qwen-image"):
         return None
     return max(tokens - _CLIP_TOKENS * (family == "sd3"), 1)
+
+
+def check_inputs(job: GenerationJob) -> None:
+    """Any size can be priced, but a checkpoint's pipeline refuses or ignores some."""
+    pipeline, name, tokens = job.pipeline, job.model.name, prompt_tokens(job) or 0
+    if (only := pipeline.only_size) and only != (pipeline.width, pipeline.height):
+        raise InputError(
+            f"The pipeline of {name} makes only one size. Plan with --image-size "
+            f"{only[0]}x{only[1]}, or give a checkpoint that was trained at yours."
+        )
+    if (excess := tokens - _MOST_PROMPT_TOKENS.get(job.model.family, tokens)) > 0:
+        raise InputError(
+            f"The pipeline of {name} takes no prompt so long. Plan with --prompt-tokens up to "
+            f"{job.model.decoder.text_length - excess}."
+        )
 
 
 def nodes_of(job: GenerationJob) -> int:

@@ -50,6 +50,7 @@ class Denoiser(NamedTuple):
     text: int | None = None  # the prompt's tokens, where the config says
     most_patches: int | None = None  # along a side
     latents: int | None = None  # along a side, where it was trained at one size
+    only_latents: tuple[int, int] | None = None  # across and down, where no other size runs
 
 
 @cache
@@ -240,7 +241,9 @@ def _cogvideox(s: Settings) -> Denoiser:
         modulation=(_linear(time, 2 * width),),
     )
     tower = _tower(s, embedding, (block,) * _layers(s), head)
-    return Denoiser(tower, patch, outputs, text=_small(s, "max_text_seq_length"))
+    size = _small(s, "sample_width"), _small(s, "sample_height")
+    only = size if s.flag("use_learned_positional_embeddings") else None
+    return Denoiser(tower, patch, outputs, text=_small(s, "max_text_seq_length"), only_latents=only)
 
 
 def _wan(s: Settings) -> Denoiser:
@@ -315,7 +318,8 @@ def _dit(s: Settings) -> Denoiser:
     embedding = Embedding(vocabulary=0, stem=(_linear(patch**2 * channels, width),))
     head = _adaptive_head(width, patch**2 * (_optional(s, "out_channels") or channels))
     tower = _tower(s, embedding, (block,) * _layers(s), head)
-    return Denoiser(tower, (1, patch), channels, latents=_small(s, "sample_size"))
+    side = _small(s, "sample_size")
+    return Denoiser(tower, (1, patch), channels, latents=side, only_latents=(side, side))
 
 
 _READERS: dict[str, Callable[[Settings], Denoiser]] = {

@@ -152,19 +152,22 @@ def _model(name: str, preset: Config, configs: Mapping[str, Config], origin: str
         starts_from_image=runs.get("starts_from_image", False),
         denoisers=preset.get("denoisers", 1),
         makers_keep_fp32=preset.get("makers_keep_fp32", False),
+        makers_modulate_tokens=preset.get("makers_modulate_tokens", False),
         source=preset["source"],
         assumed=preset.get("assumed"),
     )
     if min(width, height) < token_side(pipeline):
         raise s.error(f"its patches are larger than its images of {width}x{height}. Check it.")
     most_side = denoiser.most_patches and denoiser.most_patches * token_side(pipeline)
+    only = denoiser.only_latents
+    only_size = (only[0] * vae.side, only[1] * vae.side) if only else None
     quantized = "The checkpoint's quantization is not read: give --precision."
     model = ModelSpec(
         name=name,
         family=family,
         declared_kind="diffusion model",
         towers=(replace(denoiser.tower, text_length=text),),
-        pipeline=replace(pipeline, most_side=most_side),
+        pipeline=replace(pipeline, most_side=most_side, only_size=only_size),
         notes=(quantized,) if s.content.get("quantization_config") else (),
     )
     return sized(model, frames=pipeline.frames)

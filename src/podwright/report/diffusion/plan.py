@@ -168,8 +168,6 @@ def _warnings(result: GenerationPlan) -> Iterator[str]:
         yield f"That misses --latency {target_s:g}s."
     elif target_s and best.latency_s_range[1] > target_s:
         yield f"At the slow end of the range, no number of such replicas meets {target_s:g} s."
-    if best.compile and not all(each.compile for each in result.options):
-        yield "TPUs always compile, and the others do not here. --compile sets all at their best."
     if best.fits and best.peak_memory_gib > 0.95 * best.capacity_gib:
         yield "Memory is tight, so it may run out."
 

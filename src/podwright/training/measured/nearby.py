@@ -128,7 +128,7 @@ def gaps(
     ):
         yield Gap(f"on a chip like {chip.key}", far=True)
     if unmeasured := unmeasured_kind(job.model):
-        yield Gap(f"of {unmeasured}", far=True)
+        yield Gap(f"of {unmeasured}", far=True, few=job.model.pipeline is not None)
     if job.lora and not job.stack.plain_loop:
         yield Gap(f"with LoRA under {job.stack.name}")
     if job.teacher or job.method != "sft":

@@ -113,6 +113,8 @@ def shortlist(priced: Priced, fitting: Ints, count: int) -> list[int]:
 
     def simplest_of_best(members: Ints) -> int:
         near = members[cautious_s[members] <= cautious_s[members[0]] * (1 + NEAR_TIE)]
+        if priced.pricer.job.model.pipeline:  # its memory is far less sure than a near tie is worth
+            near = near[np.argsort(priced.peak_bytes[ranked[near]], kind="stable")]
         return int(near[np.argmin(moving_parts[near])])
 
     best = simplest_of_best(np.arange(len(rows)))
