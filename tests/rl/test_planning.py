@@ -6,6 +6,7 @@ import pytest
 
 from podwright import plan_rl
 from podwright.base.errors import InputError, NoPlanError
+from podwright.base.plans import read_plan
 from podwright.hardware.load import load_cluster
 from podwright.model.counts import parameters
 from podwright.model.load import load_model
@@ -13,7 +14,7 @@ from podwright.profile.profile import default_profile
 from podwright.report.rl.timeline import spans_of
 from podwright.rl.job import RlLayout, RolloutLayout
 from podwright.rl.passes import trainer_job
-from podwright.rl.plan_file import read_rl_plan
+from podwright.rl.plan_file import SavedRlPlan
 from podwright.rl.planning import best_step
 from podwright.rl.pricing import pools_of, price
 from podwright.rl.question import question_from
@@ -174,7 +175,7 @@ def test_a_plan_is_saved_whole(tmp_path):
     found = plans(steps=100, price=2, **PINNED)
     assert found.best.cost_usd == pytest.approx(100 * found.best.step_time_s / 3600 * 2 * 2)
     found.save(path := tmp_path / "rl.json")
-    assert replace(read_rl_plan(path), answer={}) == replace(found.as_saved(), answer={})
+    assert replace(read_plan(path, SavedRlPlan), answer={}) == replace(found.as_saved(), answer={})
     assert json.loads(path.read_text())["version"] == 1
 
 

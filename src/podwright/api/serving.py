@@ -76,12 +76,13 @@ def plan_serving(
 def _saved(
     plan: "Source | ServingPlan | GenerationPlan",
 ) -> "SavedServingPlan | SavedGenerationPlan":
-    from podwright.diffusion.plan_file import is_generation_plan, read_generation_plan
+    from podwright.base.plans import read_plan
+    from podwright.diffusion.plan_file import SavedGenerationPlan
     from podwright.diffusion.result import GenerationPlan
     from podwright.serving.answer.result import ServingPlan
-    from podwright.serving.plan_file import read_serving_plan
+    from podwright.serving.plan_file import SavedServingPlan
 
     if isinstance(plan, ServingPlan | GenerationPlan):
         return plan.as_saved()
-    read = read_generation_plan if is_generation_plan(Path(plan)) else read_serving_plan
-    return read(Path(plan))
+    kinds: list[type[SavedServingPlan | SavedGenerationPlan]] = [SavedServingPlan, SavedGenerationPlan]
+    return read_plan(plan, *kinds)

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Unpack
 
 from podwright.api.public import (
@@ -263,14 +262,13 @@ def export(
     script. Raises `InputError` for anything that the framework cannot express.
     """
     from podwright.base.paths import expanded
-    from podwright.diffusion.plan_file import is_generation_plan, read_generation_plan
+    from podwright.base.plans import read_plan
     from podwright.diffusion.result import GenerationPlan
-    from podwright.frameworks.export import EXPORT_TARGETS, export_of
-    from podwright.rl.plan_file import is_rl_plan, read_rl_plan
+    from podwright.frameworks.export import EXPORT_TARGETS, PLANS, export_of
     from podwright.rl.result import RlPlans
     from podwright.serving.answer.result import ServingPlan
-    from podwright.serving.plan_file import is_serving_plan, read_serving_plan
     from podwright.training.estimate import Estimate
+    from podwright.training.plan_file import SavedPlan
     from podwright.training.search.plans import Search
 
     target = None if to is None else one_of("export target", to, EXPORT_TARGETS)
@@ -283,14 +281,6 @@ def export(
             f"{quoted(plan)} is no plan. Give a saved plan's path, or what `plan`, `estimate`, "
             "`plan_serving` or `plan_rl` returned."
         )
-    read = (
-        read_rl_plan
-        if is_rl_plan(Path(plan))
-        else read_serving_plan
-        if is_serving_plan(Path(plan))
-        else read_generation_plan
-        if is_generation_plan(Path(plan))
-        else None
-    )
-    opened = read(Path(plan)) if read else estimate(plan=plan)
+    saved = read_plan(plan, *PLANS)
+    opened = estimate(plan=plan) if isinstance(saved, SavedPlan) else saved
     return replace(export_of(opened, target, slurm=slurm), plan_file=expanded(plan).resolve())

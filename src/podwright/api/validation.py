@@ -160,6 +160,7 @@ def _read(
     runs: Source | Sequence[Source] | None, profile: ProfileOption, to_fit: bool, **beside: Any
 ) -> "Source | RunTable | RlTable | tuple[Files, Known] | None":
     """The path of one table, or training runs, or a server's files and what was given beside."""
+    from podwright.base.plans import read_plan
     from podwright.frameworks.logs.files import sort_files
     from podwright.frameworks.logs.read import LOGS
     from podwright.frameworks.serving.files import RESULTS, read_files
@@ -167,7 +168,7 @@ def _read(
     from podwright.model.load import load_model
     from podwright.profile.profile import load_profile
     from podwright.serving.answer.result import ServingPlan
-    from podwright.serving.plan_file import read_serving_plan
+    from podwright.serving.plan_file import SavedServingPlan
 
     names = [runs] if isinstance(runs, str | os.PathLike) else list(runs or ())
     of_training, given = sort_files(names), stated(beside)
@@ -196,7 +197,9 @@ def _read(
     _check_options(given, OF_SERVERS, "training, and these are a server's files")
     on, model, plan = (given.pop(name, None) for name in ("on", "model", "plan"))
     if plan is not None:
-        plan = plan.as_saved() if isinstance(plan, ServingPlan) else read_serving_plan(Path(plan))
+        plan = (
+            plan.as_saved() if isinstance(plan, ServingPlan) else read_plan(plan, SavedServingPlan)
+        )
     spec = None if model is None else load_model(model)
     return files, Known(on=on, model=spec, plan=plan, options=given, profile=load_profile(profile))
 

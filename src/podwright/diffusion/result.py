@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 from podwright.base.errors import InputError
@@ -13,7 +12,7 @@ from podwright.base.units import GIB, JOULES_PER_MWH
 from podwright.diffusion.fleet import Demand, replicas_needed, response_s
 from podwright.diffusion.job import GenerationLayout
 from podwright.diffusion.measured.doubts import trust_in
-from podwright.diffusion.plan_file import SavedGenerationPlan, write_generation_plan
+from podwright.diffusion.plan_file import SavedGenerationPlan
 from podwright.diffusion.search import Replica
 from podwright.diffusion.work import multiplied_in
 from podwright.economics.bill import bill
@@ -122,7 +121,7 @@ class GenerationPlan(Result, shown_by="diffusion.plan"):
         """The best option, for `plan_serving(plan=path)` and `export`."""
         if not self.fits:
             raise InputError(f"{self.model} does not fit, so there is no plan to save.")
-        write_generation_plan(Path(path), self.as_saved())
+        self.as_saved().write(path)
 
     def as_saved(self) -> SavedGenerationPlan:
         return SavedGenerationPlan(

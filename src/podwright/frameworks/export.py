@@ -3,6 +3,8 @@
 import json
 
 from podwright.base.errors import InputError
+from podwright.base.plans import PlanFile
+from podwright.base.words import listed
 from podwright.diffusion.plan_file import SavedGenerationPlan
 from podwright.frameworks.diffusion.export import GENERATION_TARGETS, generation_export
 from podwright.frameworks.export_training import training_export
@@ -13,40 +15,35 @@ from podwright.frameworks.write.targets import TARGETS
 from podwright.rl.plan_file import SavedRlPlan
 from podwright.serving.plan_file import SavedServingPlan
 from podwright.training.estimate import Estimate
+from podwright.training.plan_file import SavedPlan
 
 TRAINING_TARGETS = (*TARGETS, "perfetto")
-EXPORT_TARGETS = tuple(
-    dict.fromkeys((*TARGETS, *SERVING_TARGETS, *RL_TARGETS, *GENERATION_TARGETS, "perfetto"))
-)
+# Each kind of plan, and what it can be written for.
+PLANS: dict[type[PlanFile], tuple[str, ...]] = {
+    SavedPlan: TRAINING_TARGETS,
+    SavedServingPlan: SERVING_TARGETS,
+    SavedRlPlan: RL_TARGETS,
+    SavedGenerationPlan: GENERATION_TARGETS,
+}
+EXPORT_TARGETS = tuple(dict.fromkeys(target for targets in PLANS.values() for target in targets))
 
 
-def export_of(
-    plan: Estimate | SavedServingPlan | SavedRlPlan | SavedGenerationPlan,
-    target: str | None,
-    *,
-    slurm: bool,
-) -> Export:
+def export_of(plan: Estimate | PlanFile, target: str | None, *, slurm: bool) -> Export:
+    kind = SavedPlan if isinstance(plan, Estimate) else type(plan)
+    if target and target not in PLANS[kind]:
+        takes = listed([each.in_words() for each in PLANS if target in PLANS[each]], "or")
+        # A plan of reinforcement learning is written only for the stack that it was made for.
+        others = "" if kind is SavedRlPlan else f", or give {listed(PLANS[kind], 'or')}"
+        raise InputError(
+            f"{target} takes {takes}, and this is {kind.in_words()}. Leave --to out{others}."
+        )
     if isinstance(plan, SavedGenerationPlan):
         return generation_export(plan, target, slurm=slurm)
-    if target in GENERATION_TARGETS:
-        raise InputError(
-            f"The {target} export generates with a diffusion model, and this is another kind of "
-            "plan. Save one with `podwright serving`."
-        )
     if isinstance(plan, SavedRlPlan):
         return rl_export(plan, target, slurm=slurm)
-    if not isinstance(plan, Estimate):
+    if isinstance(plan, SavedServingPlan):
         return serving_export(plan, target, slurm=slurm)
-    if target in RL_TARGETS and target not in TARGETS:
-        raise InputError(
-            f"{target} takes a plan of reinforcement learning, and this is a training plan. "
-            f"Give --to {', '.join(TARGETS)} or perfetto, or save one with `podwright rl`."
-        )
-    if target in SERVING_TARGETS:
-        raise InputError(
-            f"{target} takes a serving plan, and this is a training plan. "
-            f"Give --to {', '.join(TARGETS)} or perfetto, or save one with `podwright serving`."
-        )
+    assert isinstance(plan, Estimate)
     return (
         _trace(plan, slurm) if target == "perfetto" else training_export(plan, target, slurm=slurm)
     )

@@ -1,7 +1,6 @@
 """`RlPlans`: what `plan_rl` returns."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from podwright.base.files import Source
@@ -13,7 +12,7 @@ from podwright.economics.quotes import Quote
 from podwright.rl.job import RlLayout
 from podwright.rl.measured.doubts import LONG_PHASES, ranges_for
 from podwright.rl.options import Placement
-from podwright.rl.plan_file import SavedRlPlan, write_rl_plan
+from podwright.rl.plan_file import SavedRlPlan
 from podwright.rl.pricing import Priced, pools_of
 from podwright.rl.question import Question
 from podwright.rl.rollout import Rollouts
@@ -91,7 +90,7 @@ class RlPlans(Result, shown_by="rl.plan"):
 
     def save(self, path: Source) -> None:
         """The best plan, for `export`."""
-        write_rl_plan(Path(path), self.as_saved())
+        self.as_saved().write(path)
 
 
 def plan_of(priced: Priced, question: Question, rollouts: Rollouts) -> RlPlan:

@@ -1,15 +1,13 @@
 """Saved serving plans: one JSON file with the fleet, its traffic and the answer of the day."""
 
-import json
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, cast
 
 from podwright.base.errors import InputError
-from podwright.base.files import read_json, unversioned, versioned, write_whole
 from podwright.base.options import stated
-from podwright.base.records import Count, Record, from_data, to_data
+from podwright.base.plans import PlanFile
+from podwright.base.records import Count, Record
 from podwright.hardware.accelerator import MAX_CHIPS
 from podwright.hardware.load import check_plannable
 from podwright.model.counts import parameters
@@ -21,7 +19,6 @@ from podwright.serving.replica import Replica
 from podwright.serving.search.space import Pins
 from podwright.serving.traffic import Load, Targets
 
-PLAN_KIND, PLAN_VERSION = "serving-plan", 1
 _OF_MEMORY = {
     *("tp", "pp", "ep", "dp_attention", "precision", "kv_precision", "stack", "offload"),
     *("gpu_memory_utilization", "max_context", "weights_gib", "disaggregate"),
@@ -46,7 +43,9 @@ class SavedPool(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SavedServingPlan(Record):
+class SavedServingPlan(PlanFile):
+    KIND = "serving-plan"
+
     answer: dict[str, Any]  # for people and other programs; reading a plan simulates it afresh
     max_context: Count | None  # the cache of each replica has room for a request this long
     load: Load | None
@@ -57,6 +56,7 @@ class SavedServingPlan(Record):
     prefill: SavedPool | None = None  # then `pool` only decodes
 
     def __post_init__(self) -> None:
+        check_plannable(self.pool.replica.cluster.chip)
         if parameters(self.pool.replica.model) > MAX_PARAMETERS or self.chips > MAX_CHIPS:
             raise InputError("Its model or its fleet is beyond all limits. Check its sizes.")
 
@@ -154,19 +154,3 @@ class SavedServingPlan(Record):
 
 def _seconds(value_s: float | None) -> str | None:
     return None if value_s is None else f"{value_s:.12f}s"
-
-
-def write_serving_plan(path: Path, plan: SavedServingPlan) -> None:
-    content = versioned(PLAN_KIND, PLAN_VERSION, to_data(plan))
-    write_whole(path, json.dumps(content, indent=1) + "\n")
-
-
-def read_serving_plan(path: Path) -> SavedServingPlan:
-    body = unversioned(PLAN_KIND, PLAN_VERSION, read_json(path), str(path))
-    plan = from_data(SavedServingPlan, body, str(path))
-    check_plannable(plan.pool.replica.cluster.chip)
-    return plan
-
-
-def is_serving_plan(path: Path) -> bool:
-    return read_json(path).get("format") == f"podwright-{PLAN_KIND}"

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,7 +29,7 @@ from podwright.training.layout import Layout, Layouts
 from podwright.training.measured.nearby import MeasuredRun, is_measured, nearest_runs
 from podwright.training.notes import notes_on
 from podwright.training.options import Method
-from podwright.training.plan_file import SavedPlan, plan_of, write_plan
+from podwright.training.plan_file import SavedPlan, plan_of
 from podwright.training.trust import Fit, Predicted, fit_of, trust_in
 
 if TYPE_CHECKING:
@@ -156,7 +155,7 @@ class Estimate(Result, shown_by="training.plan"):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a self-contained plan, which `estimate(plan=path)` reads back."""
-        write_plan(Path(path), self.as_saved())
+        self.as_saved().write(path)
 
     def as_saved(self) -> SavedPlan:
         return plan_of(

@@ -1,16 +1,14 @@
 """Saved plans: one JSON file with the whole question, its layout and the answer of the day."""
 
-import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, cast
 
 from annotated_types import Ge, Gt, Le
 
 from podwright.base.errors import InputError
-from podwright.base.files import read_json, unversioned, versioned, write_whole
 from podwright.base.options import stated
-from podwright.base.records import Count, Positive, Record, from_data, to_data
+from podwright.base.plans import PlanFile
+from podwright.base.records import Count, Positive
 from podwright.hardware.cluster import Cluster
 from podwright.hardware.load import check_plannable
 from podwright.model.adapters import Lora, stored_base
@@ -29,11 +27,11 @@ from podwright.training.methods import Teacher, Variant
 from podwright.training.options import Method, Offload, Options
 from podwright.training.question import MAX_TOKENS, pins_from
 
-PLAN_VERSION = 1
-
 
 @dataclass(frozen=True, kw_only=True)
-class SavedPlan(Record):
+class SavedPlan(PlanFile):
+    KIND = "plan"
+
     estimate: dict[str, Any]  # for people and other programs; reading a plan prices it afresh
     seq_len: Count
     batch: Count
@@ -62,6 +60,7 @@ class SavedPlan(Record):
     data: Lengths | None = None
 
     def __post_init__(self) -> None:
+        check_plannable(self.cluster.chip)
         models = (self.model, *([self.teacher.model] if self.teacher else []))
         if max(map(parameters, models)) > MAX_PARAMETERS:
             raise InputError(
@@ -189,14 +188,3 @@ def plan_of(
         teacher=job.teacher,
         data=job.data,
     )
-
-
-def write_plan(path: Path, plan: SavedPlan) -> None:
-    write_whole(path, json.dumps(versioned("plan", PLAN_VERSION, to_data(plan)), indent=1) + "\n")
-
-
-def read_plan(path: Path) -> SavedPlan:
-    body = unversioned("plan", PLAN_VERSION, read_json(path), str(path))
-    plan = from_data(SavedPlan, body, str(path))
-    check_plannable(plan.cluster.chip)
-    return plan

@@ -169,8 +169,8 @@ def test_xdits_library_takes_the_script(name):
         ("mochi-1", "1xh100", {}, "xdit", "cannot express"),
         ("flux.1-dev", "1xtpu-v6e", {}, None, "The plan is for maxdiffusion"),
         ("flux.1-dev", "1xtpu-v6e", {}, "xdit", "NVIDIA's and AMD's"),
-        ("flux.1-dev", "1xh100", {}, "vllm", "cannot launch a diffusion model"),
-        ("gpt2", "1xh100", {}, "xdit", "another kind of plan"),
+        ("flux.1-dev", "1xh100", {}, "vllm", "this is a plan for images or video"),
+        ("gpt2", "1xh100", {}, "xdit", "takes a plan for images or video"),
     ],
 )
 def test_what_cannot_be_written(name, on, options, to, message):

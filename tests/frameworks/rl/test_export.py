@@ -139,7 +139,7 @@ def test_a_saved_plan_exports_as_the_answer_does(tmp_path):
     ("options", "to", "words"),
     [
         ({}, "trl", "The plan is for verl"),
-        ({}, "vllm", "vllm takes no plan"),
+        ({}, "vllm", "vllm takes a serving plan"),
         ({"stack": "generic"}, None, "generic has no export"),
         ({"minibatch": 2}, None, "whole groups of 4"),
         ({"reward_model": "llama-3.2-1b"}, None, "a reward model"),

@@ -5,7 +5,8 @@ import pytest
 
 from podwright import plan_serving
 from podwright.base.errors import InputError, NoPlanError
-from podwright.serving.plan_file import read_serving_plan
+from podwright.base.plans import read_plan
+from podwright.serving.plan_file import SavedServingPlan
 from podwright.serving.simulation import routing as dealing
 from tests.messages import raises
 
@@ -171,7 +172,7 @@ def test_requests_that_cannot_be_served_are_counted_and_named(tmp_path):
 
 def test_a_saved_plan_has_cache_room_for_its_longest_context(tmp_path):
     plan_serving("llama-3-8b", "1xrtx-4090").save(tmp_path / "plan.json")
-    saved = read_serving_plan(tmp_path / "plan.json")
+    saved = read_plan(tmp_path / "plan.json", SavedServingPlan)
     cache_tokens = plan_serving(plan=tmp_path / "plan.json").cache_tokens
     assert saved.max_context <= cache_tokens < saved.pool.replica.model.context_length
 

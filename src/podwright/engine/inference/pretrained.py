@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from podwright.base.errors import InputError
 from podwright.base.paths import existing_path
+from podwright.base.plans import read_plan
 from podwright.engine.adapter_config import ADAPTER_CONFIG, BASE_KEY, SavedAdapter, read_adapter
 from podwright.engine.options import EnginePrecision
 from podwright.model.load import is_preset
@@ -83,11 +84,11 @@ def trained_on_chats(folder: Path) -> bool:
 def precision_for(folder: Path) -> EnginePrecision:
     """That of the run in `folder`, on a GPU that has it. CPUs are slow at bf16."""
     from podwright.engine.run.names import PREDICTED
-    from podwright.training.plan_file import read_plan
+    from podwright.training.plan_file import SavedPlan
 
     if not (_run_in(folder) and (folder / PREDICTED).exists() and _has_bf16()):
         return "fp32"
-    return "bf16" if read_plan(folder / PREDICTED).precision == "bf16" else "fp32"
+    return "bf16" if read_plan(folder / PREDICTED, SavedPlan).precision == "bf16" else "fp32"
 
 
 def _has_bf16() -> bool:

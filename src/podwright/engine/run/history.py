@@ -14,11 +14,12 @@ from podwright.base.columns import Floats
 from podwright.base.errors import InputError, quoted
 from podwright.base.files import Source, read_json, read_text, unversioned
 from podwright.base.paths import expanded
+from podwright.base.plans import read_plan
 from podwright.base.ranges import Range
 from podwright.base.results import Result
 from podwright.base.units import MIB
 from podwright.engine.run.names import METRICS, PREDICTED, RUN, RUN_VERSION
-from podwright.training.plan_file import read_plan
+from podwright.training.plan_file import SavedPlan
 
 MAX_METRICS_BYTES = 256 * MIB  # over a million steps
 COLUMNS = (
@@ -89,7 +90,7 @@ def read_history(run: Source) -> RunHistory:
     medians = {name: float(np.median(values)) for name, values in known.items()}
     best = np.nanargmin(columns["validation_loss"]) if "validation_loss" in columns else None
     model, recipe = _described(folder / RUN)
-    plan = read_plan(folder / PREDICTED) if (folder / PREDICTED).exists() else None
+    plan = read_plan(folder / PREDICTED, SavedPlan) if (folder / PREDICTED).exists() else None
     predicted, predicted_range = _rate(plan.estimate, folder) if plan else (None, None)
     cut_short = f"The last line of {METRICS} is left out: it is being written, or a kill cut it."
     return RunHistory(

@@ -18,10 +18,13 @@ GENERATION_TARGETS = tuple(_WRITERS)
 def generation_export(plan: SavedGenerationPlan, to: str | None, *, slurm: bool) -> Export:
     job, layout, name = plan.job, plan.layout, to or plan.job.stack_name
     if name not in _WRITERS:
-        whose = f"{name} cannot launch a diffusion model" if to else f"The plan is for {name}"
-        raise InputError(f"{whose}. Give --to {' or '.join(_WRITERS)}.")
+        raise InputError(
+            f"The plan is for {name}, which has no export. Give --to {' or '.join(_WRITERS)}."
+        )
     if slurm:
-        raise InputError("--slurm starts training. Leave it out.")
+        raise InputError(
+            "--slurm is for plans of training, and this one generates. Leave --slurm out."
+        )
     stack, writer, chip = find_diffusion_stack(name), _WRITERS[name], job.cluster.chip
     if chip.vendor not in stack.vendors or chip.kind != "gpu":
         raise InputError(f"The {name} export is for NVIDIA's and AMD's GPUs, not {chip.key}.")

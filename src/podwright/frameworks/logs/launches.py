@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from podwright.base.errors import InputError
+from podwright.base.plans import read_plan
 from podwright.base.words import listed
 from podwright.frameworks.logs.files import SCRIPTS, Files
 from podwright.frameworks.logs.join import framework_of
@@ -18,7 +19,7 @@ from podwright.frameworks.read.values import Setting
 from podwright.hardware.cluster import Cluster
 from podwright.model.spec import ModelSpec
 from podwright.training.options import Options
-from podwright.training.plan_file import read_plan
+from podwright.training.plan_file import SavedPlan
 
 
 class Launch(NamedTuple):
@@ -65,7 +66,7 @@ class Launches:
 def _launch(path: Path, model: ModelSpec | None) -> Launch:
     if path.suffix.lower() != ".json" or '"podwright-plan"' not in read_log_text(path):
         return Launch(path, read_setup(str(path), model))
-    plan = read_plan(path)
+    plan = read_plan(path, SavedPlan)
     values = {"model": plan.model, **plan.options(Options(), new_cluster=False)}
     settings = tuple(Setting(name, value, "file") for name, value in values.items())
     return Launch(path, Setup(framework=plan.stack, settings=settings, words={}), plan.cluster)

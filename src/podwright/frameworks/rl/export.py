@@ -21,15 +21,7 @@ def rl_export(plan: SavedRlPlan, to: str | None, *, slurm: bool) -> Export:
     job, own = plan.job, plan.job.stack.name
     target = to or own
     if target not in _WRITERS:
-        lacks = (
-            f"{target} takes no plan of reinforcement learning" if to else f"{own} has no export"
-        )
-        cure = (
-            f"Give --to {own}"
-            if own in _WRITERS
-            else f"Plan with --stack {listed(RL_TARGETS, 'or')}"
-        )
-        raise InputError(f"{lacks}. {cure}.")
+        raise InputError(f"{own} has no export. Plan with --stack {listed(RL_TARGETS, 'or')}.")
     if target != own:
         raise InputError(
             f"The plan is for {own}, and {target} packs, offloads and splits in its own way. "

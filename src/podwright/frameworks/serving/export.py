@@ -80,7 +80,6 @@ def serving_export(plan: SavedServingPlan, to: str | None, *, slurm: bool) -> Ex
 
 def _engine(replica: Replica, to: str | None, *, is_fleet: bool) -> Engine:
     engine = ENGINES.get(replica.stack.name if is_fleet or to is None else to)
-    others = f"Give --to {listed(SERVING_TARGETS, 'or')}."
     if is_fleet and not (engine and engine.dynamo and replica.cluster.chip.vendor == "NVIDIA"):
         stacks = listed([name for name, each in ENGINES.items() if each.dynamo], "or")
         raise InputError(
@@ -88,10 +87,10 @@ def _engine(replica: Replica, to: str | None, *, is_fleet: bool) -> Engine:
             f"{replica.stack.name} on {replica.cluster.chip.key}. Plan again with such a --stack "
             "and --on, or export one replica of a plan without --disaggregate."
         )
-    if engine is None and to is None:
-        raise InputError(f"The plan is for {replica.stack}, which has no export. {others}")
     if engine is None:
-        raise InputError(f"{to} takes a training plan, and this is a serving plan. {others}")
+        raise InputError(
+            f"The plan is for {replica.stack}, which has no export. Give --to {listed(SERVING_TARGETS, 'or')}."
+        )
     return engine.under_dynamo() if is_fleet else engine
 
 

@@ -1,7 +1,6 @@
 """`ServingPlan`: what `plan_serving` returns."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 from podwright.base.errors import InputError
@@ -16,7 +15,7 @@ from podwright.serving.answer.fleet import FleetOption
 from podwright.serving.answer.replica_fit import ReplicaFit
 from podwright.serving.answer.saving import Saving
 from podwright.serving.answer.unmet import Unmet
-from podwright.serving.plan_file import SavedPool, SavedServingPlan, write_serving_plan
+from podwright.serving.plan_file import SavedPool, SavedServingPlan
 from podwright.serving.question.demand import LeftOut
 from podwright.serving.traffic import Load, Targets
 
@@ -89,7 +88,7 @@ class ServingPlan(Result, shown_by="serving.plan"):
         if not self.fits:
             why = f"start ({self.replica.refusal})" if self.replica.refusal else "fit"
             raise InputError(f"{self.model} does not {why}, so there is no plan to save.")
-        write_serving_plan(Path(path), self.as_saved())
+        self.as_saved().write(path)
 
     def as_saved(self) -> SavedServingPlan:
         fit, best = self.replica, next(iter(self.options), None)

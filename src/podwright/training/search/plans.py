@@ -3,12 +3,12 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
 from podwright.base.errors import NoPlanError
 from podwright.base.files import Source
+from podwright.base.plans import read_plan
 from podwright.base.results import Result
 from podwright.economics.contest import ChipOption
 from podwright.profile.profile import Profile
@@ -16,7 +16,7 @@ from podwright.training.advice.no_fit import no_plans, nothing_fits
 from podwright.training.estimate import Estimate, estimates
 from podwright.training.job import Job
 from podwright.training.layout import Pins
-from podwright.training.plan_file import SavedPlan, read_plan
+from podwright.training.plan_file import SavedPlan
 from podwright.training.search.ranking import Priced, price_space, shortlist
 from podwright.training.search.space import NoLayoutError
 
@@ -86,4 +86,4 @@ def search_plans(
 
 def saved_plan(plan: Source | Estimate | Search) -> SavedPlan:
     earlier = plan.best if isinstance(plan, Search) else plan
-    return earlier.as_saved() if isinstance(earlier, Estimate) else read_plan(Path(earlier))
+    return earlier.as_saved() if isinstance(earlier, Estimate) else read_plan(earlier, SavedPlan)
