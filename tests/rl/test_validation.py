@@ -36,7 +36,9 @@ def test_no_score_worsens_and_every_run_is_predicted():
     )  # the aim is 0.75, and one run moves it by more
     assert summary["ran_called_fitting"] > 0.9
     assert summary["oom_called_not_fitting"] == 1
-    assert [row["id"] for row in packaged_rows(LEFT_OUT)] == [r.id for r in packaged_rl_runs().runs]
+    assert [row["id"] for row in packaged_rows(LEFT_OUT.file)] == [
+        r.id for r in packaged_rl_runs().runs
+    ]
 
 
 def test_a_row_needs_no_measurement_and_its_phases_make_its_step(tmp_path):

@@ -11,17 +11,14 @@ from pathlib import Path
 from typing import get_args
 
 from podwright.base.files import data_folder, write_whole
-from podwright.diffusion.measured import doubts as diffusion_doubts
 from podwright.diffusion.measured import validation as diffusion
 from podwright.evidence import collectives, kernels
 from podwright.evidence.fitting import write_constants
+from podwright.evidence.results import Refitted
 from podwright.profile.profile import Profile, default_profile
-from podwright.rl.measured import doubts as rl_doubts
 from podwright.rl.measured import validation as rl
-from podwright.serving.measured.doubts import RANGES
 from podwright.serving.measured.refit import refit
 from podwright.serving.measured.runs import packaged_serving_runs
-from podwright.serving.measured.validation import LEFT_OUT
 from podwright.training.measured import refit as training
 from podwright.training.measured.pool import pool_runs
 from podwright.training.measured.runs import Packaged, packaged_runs
@@ -52,26 +49,24 @@ def refit_training(constants_folder: Path, evidence_folder: Path, profile: Profi
 
 def refit_serving(constants_folder: Path, evidence_folder: Path, profile: Profile) -> Profile:
     found = refit(packaged_serving_runs().runs, profile)
-    write_constants(constants_folder / "serving.toml", found.constants)
-    write_constants(constants_folder / f"{RANGES}.toml", found.ranges)
-    write_whole(evidence_folder / LEFT_OUT, _csv(found.left_out))
+    _write("serving", found, constants_folder, evidence_folder)
     return replace(profile, own_serving=found.constants)
 
 
 def refit_rl(constants_folder: Path, evidence_folder: Path, profile: Profile) -> Profile:
-    found = rl.refit(profile)
-    write_constants(constants_folder / "rl.toml", found.constants)
-    write_constants(constants_folder / f"{rl_doubts.RANGES}.toml", found.ranges)
-    write_whole(evidence_folder / rl.LEFT_OUT, _csv(found.left_out))
+    _write("rl", rl.refit(profile), constants_folder, evidence_folder)
     return profile
 
 
 def refit_diffusion(constants_folder: Path, evidence_folder: Path, profile: Profile) -> Profile:
-    found = diffusion.refit(profile)
-    write_constants(constants_folder / "diffusion.toml", found.constants)
-    write_constants(constants_folder / f"{diffusion_doubts.RANGES}.toml", found.ranges)
-    write_whole(evidence_folder / diffusion.LEFT_OUT, _csv(found.left_out))
+    _write("diffusion", diffusion.refit(profile), constants_folder, evidence_folder)
     return profile
+
+
+def _write(workload: str, found: Refitted, constants_folder: Path, evidence_folder: Path) -> None:
+    write_constants(constants_folder / f"{workload}.toml", found.constants)
+    write_constants(constants_folder / f"{workload}_ranges.toml", found.ranges)
+    write_whole(evidence_folder / workload / "left_out.csv", _csv(found.left_out))
 
 
 def _csv(rows: list[dict[str, object]]) -> str:

@@ -41,6 +41,7 @@ def read_plan(path: Source, *kinds: type[Plan]) -> Plan:
     if stated != kind.KIND and stated in _KINDS:
         words, command = _KINDS[stated]
         raise InputError(
-            f"{origin} is {words}, and this takes {kind.in_words()}. `podwright {command}` opens it."
+            f"{origin} is {words}, and this takes {kind.in_words()}. "
+            f"`podwright {command}` opens it."
         )
     return from_data(kind, unversioned(kind.KIND, kind.VERSION, content, origin), origin)

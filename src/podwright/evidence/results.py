@@ -1,13 +1,14 @@
-"""What `validate` and `calibrate` return, for runs of training and of serving alike."""
+"""What `validate`, `calibrate` and a refit return, for every workload."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from podwright.base.errors import InputError
 from podwright.base.files import Source
 from podwright.base.results import Result
 from podwright.evidence.rows import Skipped
+from podwright.profile.constants import Constants
 from podwright.profile.profile import Calibration, write_calibration
 
 Scores = dict[str, float | None]
@@ -16,6 +17,12 @@ MIN_RUNS = 3
 MAX_CALIBRATION_RUNS = 2000
 _MUCH_WORSE = 0.05
 _INITIALS = ("ttft", "tpot", "gpu", "tpu", "moe")
+
+
+class Refitted(NamedTuple):
+    constants: Constants
+    ranges: Constants
+    left_out: list[dict[str, object]]  # each run's figures and ranges, fitted without its series
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,20 +1,23 @@
 """Many runs as columns, so that a fit prices them all at once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 from typing import get_args
 
 import numpy as np
 
-from podwright.base.columns import Flags, Floats, Ints
+from podwright.base.columns import Flags, Floats
 from podwright.base.errors import InputError
 from podwright.base.units import GIB
 from podwright.diffusion.measured.runs import MEASURED, DiffusionRun, Generation
 from podwright.diffusion.pricing import constant_keys, price_memory, price_time
 from podwright.diffusion.search import Replica, best_replica, layouts_of
 from podwright.diffusion.work import Work
+from podwright.evidence.pool import RunPool
+from podwright.evidence.ranges import mean_over_sources
+from podwright.evidence.results import Scores
 from podwright.evidence.rows import Skipped
 from podwright.model.counts import forward_flops, training_flops
 from podwright.profile.constants import Constants
@@ -25,28 +28,19 @@ from podwright.training.measured.questions import MEMORY_KINDS
 from podwright.training.search.ranking import complete
 
 LATENCY, STEP, RATE, PEAK = range(len(MEASURED))
+SCORED = {"latency": LATENCY, "diffusion_step": STEP, "rate": RATE, "peak_memory": PEAK}
 
 
-@dataclass(frozen=True)
-class DiffusionPool:
+class DiffusionPool(RunPool[DiffusionRun, Replica | Estimate]):
     """Training has its own constants, so its runs are priced once."""
-
-    runs: Sequence[DiffusionRun]
-    priced: Sequence[Replica | Estimate]
-
-    def of(self, used: Flags) -> "DiffusionPool":
-        return DiffusionPool(list(compress(self.runs, used)), list(compress(self.priced, used)))
 
     @cached_property
     def generates(self) -> Flags:
         return np.array([isinstance(each, Replica) for each in self.priced])
 
-    @cached_property
-    def keys(self) -> tuple[list[tuple[str, ...]], Ints]:
-        """The distinct ones, and which of them each run of generation has."""
-        own = [constant_keys(each.job) for each in self._replicas]
-        distinct = list(dict.fromkeys(own))
-        return distinct, np.array([distinct.index(each) for each in own], int)
+    def keys_of_runs(self) -> list[tuple[str, ...]]:
+        """Of those that generate."""
+        return [constant_keys(each.job) for each in self._replicas]
 
     @cached_property
     def measured(self) -> Floats:
@@ -57,12 +51,10 @@ class DiffusionPool:
         """[figure, run], as a table defines them."""
         figures = self._of_training.copy()
         if self._replicas:
-            keys, own = self.keys
-            columns = {
-                each.name: np.array([table[each.name].value_for(*key) for key in keys])[own]
-                for each in fields(DiffusionConstants)
-            }
-            work, constants = self._work, DiffusionConstants(**columns)
+            work, constants = (
+                self._work,
+                DiffusionConstants(**self.columns(table, DiffusionConstants)),
+            )
             time, memory = price_time(work, constants), price_memory(work, constants)
             kinds = [MEMORY_KINDS.index(r.memory_kind) for r in compress(self.runs, self.generates)]
             peak = _of_kind(kinds, memory.total, memory.runtime, memory.allocator) / GIB
@@ -74,6 +66,12 @@ class DiffusionPool:
                 figures[place, self.generates] = row
         figures[RATE] = self._chip_tflop / figures[STEP]
         return figures
+
+    def scores(self, ratios: Floats) -> Scores:
+        return {
+            f"{name}_error": mean_over_sources(np.abs(1 / ratios[place] - 1), self.sources)
+            for name, place in SCORED.items()
+        }
 
     @cached_property
     def _replicas(self) -> list[Replica]:
@@ -109,15 +107,7 @@ class DiffusionPool:
 
 
 def pool_of(runs: Sequence[DiffusionRun], profile: Profile) -> tuple[DiffusionPool, list[Skipped]]:
-    kept, priced, skipped = [], [], []
-    for run in runs:
-        try:
-            priced.append(_as_run(run, profile))
-        except InputError as error:
-            skipped.append(Skipped(run.id, f"row {run.row}: {error}", run.row))
-        else:
-            kept.append(run)
-    return DiffusionPool(kept, priced), skipped
+    return DiffusionPool.pricing(runs, lambda run: _as_run(run, profile))
 
 
 def _as_run(run: DiffusionRun, profile: Profile) -> Replica | Estimate:

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,14 @@ from podwright.base.errors import InputError
 from podwright.base.files import Source
 from podwright.base.ranges import factors_of
 from podwright.diffusion.measured.doubts import RANGES, Doubts, doubts_of, trust_in
-from podwright.diffusion.measured.pool import LATENCY, PEAK, RATE, STEP, DiffusionPool, pool_of
+from podwright.diffusion.measured.pool import (
+    LATENCY,
+    PEAK,
+    SCORED,
+    STEP,
+    DiffusionPool,
+    pool_of,
+)
 from podwright.diffusion.measured.runs import (
     MEASURED,
     DiffusionRun,
@@ -21,25 +28,18 @@ from podwright.diffusion.measured.runs import (
 )
 from podwright.diffusion.search import Replica
 from podwright.evidence.folds import fits_without, predict_unseen
-from podwright.evidence.keyed import Prior, fit_keyed, source_weights
+from podwright.evidence.keyed import Prior
+from podwright.evidence.pool import LeftOut, are_inside
 from podwright.evidence.ranges import Widths, fit_widths, mean_over_sources, with_widths
-from podwright.evidence.results import Validation
-from podwright.evidence.tables import packaged_rows
-from podwright.profile.constants import Constants, packaged_constants
+from podwright.evidence.results import Refitted, Validation
+from podwright.profile.constants import packaged_constants
 from podwright.profile.profile import Profile, ProfileSource, load_profile
 from podwright.training.estimate import Estimate
 
-LEFT_OUT = "diffusion/left_out.csv"
+LEFT_OUT = LeftOut("diffusion/left_out.csv", MEASURED)
 _PRIOR = Prior(start=0.15, exception=0.08, noise=0.05, outlier=0.3)
 _RIDGE = 0.2  # there are few sources to show a doubt
-_SCORED = {"latency": LATENCY, "diffusion_step": STEP, "rate": RATE, "peak_memory": PEAK}
 _RANGED = {"time": [LATENCY, STEP], "memory": [PEAK]}
-
-
-class Refitted(NamedTuple):
-    constants: Constants
-    ranges: Constants
-    left_out: list[dict[str, object]]  # each run's figures and ranges, fitted without its series
 
 
 def validate_diffusion(runs: Source | None, profile: ProfileSource | None) -> Validation:
@@ -59,7 +59,7 @@ def validate_diffusion(runs: Source | None, profile: ProfileSource | None) -> Va
         **_all_scores(pool, ratios, ends),
     }
     if runs is None and profile is None:
-        summary["series_left_out"] = _all_scores(pool, *_left_out())
+        summary["series_left_out"] = _all_scores(pool, *LEFT_OUT.read())
     rows = {row.row: {"id": row.id, "skipped": row.why} for row in skipped}
     for place, (run, priced) in enumerate(zip(pool.runs, pool.priced, strict=True)):
         rows[run.row] = _row(
@@ -74,9 +74,9 @@ def refit(profile: Profile) -> Refitted:
     """Only runs of generation are fitted. Those of training keep training's constants."""
     pool, skipped = pool_of(packaged_diffusion_runs().runs, profile)
     assert not skipped, skipped
-    series, sources = np.array([run.series for run in pool.runs]), _sources(pool)
+    series, sources = np.array([run.series for run in pool.runs]), pool.sources
     fits = fits_without(
-        lambda used: _fit(pool.of(used & pool.generates), profile.diffusion), series
+        lambda used: pool.of(used & pool.generates).fit(profile.diffusion, _PRIOR), series
     )
     ratios = pool.measured / predict_unseen(pool.predict, fits, series)
     doubts = np.zeros((len(pool.runs), len(Doubts._fields)))
@@ -98,39 +98,8 @@ def refit(profile: Profile) -> Refitted:
             ends[np.ix_(np.array(places), own)] = widths(name, series != label).at(doubts[own])
     counts = Counter(each.job.cluster.chip.architecture for each in replicas)
     ranges |= {"runs": replace(ranges["runs"], by=dict(sorted(counts.items())))}
-    values = np.concatenate([ratios[..., None], ends], axis=2).swapaxes(0, 1)
-    left_out: list[dict[str, object]] = [
-        dict[str, object](id=run.id)
-        | {name: f"{n:.4g}" for name, n in zip(_columns(), own.flat, strict=True)}
-        for run, own in zip(pool.runs, values, strict=True)
-    ]
-    return Refitted(_fit(pool.of(pool.generates), profile.diffusion), ranges, left_out)
-
-
-def scores(pool: DiffusionPool, ratios: Floats, used: Flags | None = None) -> dict[str, Any]:
-    """`ratios` are [figure, run], of measured over predicted."""
-    errors = np.abs(1 / ratios - 1) * np.where(True if used is None else used, 1, np.nan)
-    return {
-        f"{name}_error": mean_over_sources(errors[place], _sources(pool))
-        for name, place in _SCORED.items()
-    }
-
-
-def _fit(pool: DiffusionPool, constants: Constants) -> Constants:
-    """From each constant's start, so that no series leaves a trace in a fit without it."""
-    start = {
-        name: replace(each, value=each.start, by=dict.fromkeys(each.by, each.start) | each.starts)
-        for name, each in constants.items()
-        if each.start
-    }
-    counted = ~np.isnan(pool.measured)
-    weights = np.stack([source_weights(_sources(pool), row) for row in counted])
-
-    def errors(table: Constants) -> Floats:
-        return np.asarray(np.log(pool.predict(table) / pool.measured))[counted]
-
-    keys = pool.keys[0], np.broadcast_to(pool.keys[1], counted.shape)[counted]
-    return fit_keyed(constants | start, errors, weights[counted], keys, _PRIOR)
+    constants = pool.of(pool.generates).fit(profile.diffusion, _PRIOR)
+    return Refitted(constants, ranges, LEFT_OUT.rows(pool.runs, ratios, ends))
 
 
 def _ends(pool: DiffusionPool, profile: Profile) -> Floats:
@@ -148,8 +117,7 @@ def _ends(pool: DiffusionPool, profile: Profile) -> Floats:
 
 
 def _all_scores(pool: DiffusionPool, ratios: Floats, ends: Floats) -> dict[str, Any]:
-    inside = np.where(np.isnan(ratios), np.nan, (ends[..., 0] <= ratios) & (ratios <= ends[..., 1]))
-    sources = _sources(pool)
+    inside, sources = are_inside(ratios, ends), pool.sources
 
     def called(outcome: str) -> float | None:
         pairs = zip(pool.runs, pool.priced, strict=True)
@@ -157,16 +125,12 @@ def _all_scores(pool: DiffusionPool, ratios: Floats, ends: Floats) -> dict[str, 
         return float(np.mean(right)) if right else None
 
     return {
-        **scores(pool, ratios),
+        **pool.scores(ratios),
         "latency_inside": mean_over_sources(inside[LATENCY], sources),
         "peak_memory_inside": mean_over_sources(inside[PEAK], sources),
         "ran_called_fitting": called("ok"),
         "oom_called_not_fitting": called("oom"),
-        "by_source": {
-            source: {"rows": int((sources == source).sum())}
-            | scores(pool, ratios, sources == source)
-            for source in dict.fromkeys(sources.tolist())
-        },
+        "by_source": pool.scores_by_source(ratios),
     }
 
 
@@ -185,20 +149,5 @@ def _row(
         "source": run.source,
         "predicted": predicted | {"fits": fits},
         "measured": run.measured | {"outcome": run.outcome},
-        **{f"{name}_error": known(1 / ratios[place] - 1) for name, place in _SCORED.items()},
+        **{f"{name}_error": known(1 / ratios[place] - 1) for name, place in SCORED.items()},
     }
-
-
-def _sources(pool: DiffusionPool) -> Any:
-    return np.array([run.source for run in pool.runs])
-
-
-def _columns() -> list[str]:
-    return [f"{figure}_{part}" for figure in MEASURED for part in ("ratio", "low", "high")]
-
-
-def _left_out() -> tuple[Floats, Floats]:
-    """As the last refit found them."""
-    rows = [[row[name] for name in _columns()] for row in packaged_rows(LEFT_OUT)]
-    values = np.array(rows, float).reshape(len(rows), len(MEASURED), 3).swapaxes(0, 1)
-    return values[..., 0], values[..., 1:]

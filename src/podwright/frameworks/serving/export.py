@@ -89,7 +89,8 @@ def _engine(replica: Replica, to: str | None, *, is_fleet: bool) -> Engine:
         )
     if engine is None:
         raise InputError(
-            f"The plan is for {replica.stack}, which has no export. Give --to {listed(SERVING_TARGETS, 'or')}."
+            f"The plan is for {replica.stack}, which has no export. "
+            f"Give --to {listed(SERVING_TARGETS, 'or')}."
         )
     return engine.under_dynamo() if is_fleet else engine
 

@@ -4,23 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from podwright.base.columns import Floats
 from podwright.base.files import Source
-from podwright.evidence.calibration import Values, changes, most_probable
-from podwright.evidence.folds import cross_validated
+from podwright.evidence.pool import SiteFit
 from podwright.evidence.results import Calibrated, check_enough, check_not_too_many, with_doubts
 from podwright.evidence.rows import Skipped
-from podwright.profile.constants import Constants, packaged_constants
+from podwright.profile.constants import packaged_constants
 from podwright.profile.profile import (
     Calibration,
     ProfileSource,
     RlCalibration,
     load_profile,
-    with_values,
 )
-from podwright.rl.measured.pool import RlPool, pool_of
+from podwright.rl.measured.pool import pool_of
 from podwright.rl.measured.runs import FIGURES, RlRun, RlTable
-from podwright.rl.measured.validation import rl_table, scores
+from podwright.rl.measured.validation import rl_table
 
 # A site's value is expected within this share of the span of a constant's bounds, in logarithms.
 # For generation that is 30%, about the error on a series that the fit has not seen.
@@ -44,39 +41,17 @@ def calibrate_rl(runs: Source | RlTable, profile: ProfileSource | None) -> Calib
     of_dpo = (Skipped(run.id, f"row {run.row}: DPO is not timed.", run.row) for run in table.pairs)
     skipped = sorted([*table.skipped, *unpriced, *silent, *of_dpo], key=lambda row: row.row)
     check_enough(len(pool.runs), "a time and a mean length", origin, skipped)
-
-    def ratios(predicted: Floats) -> Floats:
-        return pool.measured / pool.comparable(predicted)
-
-    values = _site_values(pool, defaults)
-    unseen = ratios(
-        cross_validated(
-            lambda used: with_values(defaults, _site_values(pool.of(used), defaults)),
-            pool.predict,
-            len(pool.runs),
-        )
-    )
-    scopes = {keys[0]: keys for keys in pool.keys[0]}
-    steps = unseen[FIGURES.index("step_time_s")]
-    low, high = np.nanquantile(steps, (0.1, 0.9)) if np.isfinite(steps).any() else (1, 1)
+    site = SiteFit(pool, defaults, _SPREAD_OF_BOUNDS, _NOISE[:, None])
     own = RlCalibration(
         runs=len(pool.runs),
-        scopes=tuple(sorted(scopes)),
-        constants=values,
-        step_time_range=(round(min(float(low), 1), 3), round(max(float(high), 1), 3)),
+        scopes=tuple(sorted(site.scopes)),
+        constants=site.values,
+        step_time_range=site.range_of([FIGURES.index("step_time_s")]),
     )
     replaced = f"These runs replace those of reinforcement learning in {profile}."
-    result = Calibrated(
-        runs=len(pool.runs),
-        chips=sorted({run.job.cluster.chip.key for run in pool.runs}),
-        before=scores(pool, ratios(pool.predict(defaults))),
-        left_out=scores(pool, unseen),
-        fitted=scores(pool, ratios(pool.predict(with_values(defaults, values)))),
-        changes=changes(defaults, scopes, values),
-        skipped=[{"id": row.id, "skipped": row.why} for row in skipped],
-        notes=[*table.notes, *([replaced] if given.rl else [])],
-        calibration=replace(given, rl=own),
-    )
+    notes = [*table.notes, *([replaced] if given.rl else [])]
+    chips = {run.job.cluster.chip.key for run in pool.runs}
+    result = site.result(replace(given, rl=own), chips, skipped, notes)
     # The short phases err by half on the published runs too, so they raise no doubt.
     before, left_out = (
         {key: by[key] for key in _JUDGED} for by in (result.before, result.left_out)
@@ -88,21 +63,3 @@ def calibrate_rl(runs: Source | RlTable, profile: ProfileSource | None) -> Calib
 
 def _is_timed(run: RlRun) -> bool:
     return run.knows_lengths and any(run.measured[name] for name in FIGURES)
-
-
-def _site_values(pool: RlPool, defaults: Constants) -> Values:
-    counted = ~np.isnan(pool.measured + pool.comparable(pool.predict(defaults)))
-    if not counted.any():
-        return {}
-
-    def errors(table: Constants) -> Floats:
-        logs = np.log(pool.comparable(pool.predict(table)) / pool.measured)
-        return np.asarray(logs / _NOISE[:, None])[counted]
-
-    spreads = {
-        name: _SPREAD_OF_BOUNDS * float(np.log(each.bounds[1] / each.bounds[0]))
-        for name, each in defaults.items()
-        if each.bounds
-    }
-    keys = pool.keys[0], np.broadcast_to(pool.keys[1], counted.shape)[counted]
-    return most_probable(defaults, errors, keys, [spreads])

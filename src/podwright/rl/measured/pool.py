@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from functools import cached_property
-from itertools import compress
 
 import numpy as np
 
-from podwright.base.columns import Flags, Floats, Ints, round_up
-from podwright.base.errors import InputError
+from podwright.base.columns import Floats, round_up
+from podwright.evidence.pool import RunPool
+from podwright.evidence.ranges import mean_over_sources
+from podwright.evidence.results import Scores
 from podwright.evidence.rows import Skipped
 from podwright.profile.constants import Constants
 from podwright.profile.profile import Profile
@@ -21,21 +22,18 @@ from podwright.rl.rollout import Rollouts, generating_part
 from podwright.rl.search import ROLLOUT_TPS, Search
 from podwright.rl.step import Work, constant_keys, phases_of
 
+SCORED = {
+    "rl_step": ("step_time_s",),
+    "generation": ("generation_s",),
+    "logprob": ("logprob_s", "ref_logprob_s", "all_logprob_s"),
+    "update": ("update_s", "critic_update_s"),
+    "sync": ("sync_s",),
+}
 
-@dataclass(frozen=True)
-class RlPool:
-    runs: Sequence[RlRun]
-    priced: Sequence[Priced]
 
-    def of(self, used: Flags) -> "RlPool":
-        return RlPool(list(compress(self.runs, used)), list(compress(self.priced, used)))
-
-    @cached_property
-    def keys(self) -> tuple[list[tuple[str, ...]], Ints]:
-        """The distinct ones, and which of them each run has."""
-        own = [constant_keys(run.job) for run in self.runs]
-        distinct = list(dict.fromkeys(own))
-        return distinct, np.array([distinct.index(each) for each in own], int)
+class RlPool(RunPool[RlRun, Priced]):
+    def keys_of_runs(self) -> list[tuple[str, ...]]:
+        return [constant_keys(run.job) for run in self.runs]
 
     @cached_property
     def measured(self) -> Floats:
@@ -48,12 +46,7 @@ class RlPool:
 
     def predict(self, table: Constants) -> Floats:
         """[figure, run], as a table defines them."""
-        keys, own = self.keys
-        columns = {
-            each.name: np.array([table[each.name].value_for(*key) for key in keys])[own]
-            for each in fields(RlConstants)
-        }
-        phases = phases_of(self._work, RlConstants(**columns))
+        phases = phases_of(self._work, RlConstants(**self.columns(table, RlConstants)))
         figures = {
             "step_time_s": phases.step_s(self._work.runs_ahead),
             "generation_s": phases.generation,
@@ -74,18 +67,22 @@ class RlPool:
         joined[generation] += predicted[sync] * np.isnan(self.measured[sync])
         return joined
 
+    def scores(self, ratios: Floats) -> Scores:
+        return {f"{name}_error": self.mean(np.abs(1 / ratios - 1), name) for name in SCORED}
+
+    def mean(self, values: Floats, score: str) -> float | None:
+        own = values[list(map(FIGURES.index, SCORED[score]))]
+        return mean_over_sources(own.ravel(), np.tile(self.sources, len(own)))
+
 
 def pool_of(runs: Sequence[RlRun], profile: Profile) -> tuple[RlPool, list[Skipped]]:
-    kept, priced, skipped, shared = [], [], [], dict[Hashable, Rollouts]()
-    for run in runs:
-        try:
-            rollouts = shared.setdefault(generating_part(run.job), Rollouts(run.job, profile))
-            priced.append(as_run(run, profile, rollouts))
-        except InputError as error:
-            skipped.append(Skipped(run.id, f"row {run.row}: {error}", run.row))
-        else:
-            kept.append(run)
-    return RlPool(kept, priced), skipped
+    shared = dict[Hashable, Rollouts]()
+
+    def priced(run: RlRun) -> Priced:
+        rollouts = shared.setdefault(generating_part(run.job), Rollouts(run.job, profile))
+        return as_run(run, profile, rollouts)
+
+    return RlPool.pricing(runs, priced)
 
 
 def as_run(run: RlRun, profile: Profile, rollouts: Rollouts | None = None) -> Priced:

@@ -4,47 +4,34 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from podwright.base.columns import Flags, Floats
+from podwright.base.columns import Floats
 from podwright.base.errors import InputError
 from podwright.base.files import Source
 from podwright.base.units import GIB
 from podwright.evidence.folds import fits_without, predict_unseen
-from podwright.evidence.keyed import Prior, fit_keyed, source_weights
-from podwright.evidence.ranges import Widths, fit_widths, mean_over_sources, with_widths
-from podwright.evidence.results import Validation
+from podwright.evidence.keyed import Prior
+from podwright.evidence.pool import LeftOut, are_inside
+from podwright.evidence.ranges import Widths, fit_widths, with_widths
+from podwright.evidence.results import Refitted, Validation
 from podwright.evidence.rows import Skipped
-from podwright.evidence.tables import packaged_rows
 from podwright.profile.constants import Constants, packaged_constants
 from podwright.profile.profile import Profile, ProfileSource, load_profile
 from podwright.rl.measured.doubts import GROUPS, LONG_PHASES, RANGES, Doubts, doubts_of, ranges_for
 from podwright.rl.measured.pairs import PairsRun
-from podwright.rl.measured.pool import RlPool, pool_of
+from podwright.rl.measured.pool import SCORED, RlPool, pool_of
 from podwright.rl.measured.runs import FIGURES, RlRun, RlTable, packaged_rl_runs, read_rl_runs
 from podwright.rl.pricing import Priced
 
-LEFT_OUT = "rl/left_out.csv"
+LEFT_OUT = LeftOut("rl/left_out.csv", FIGURES)
 _PRIOR = Prior(start=0.12, exception=0.06, noise=0.05, outlier=0.4)
-_SCORED = {
-    "rl_step": ("step_time_s",),
-    "generation": ("generation_s",),
-    "logprob": ("logprob_s", "ref_logprob_s", "all_logprob_s"),
-    "update": ("update_s", "critic_update_s"),
-    "sync": ("sync_s",),
-}
 _GROUP_OF = dict.fromkeys(FIGURES, "phase") | {"step_time_s": "step"}
 _GROUP_OF |= {f"{name}_s": "long_phase" for name in LONG_PHASES}
 # A step is the sum of its phases, so each of those weighs less.
 _FIGURE_WEIGHTS = np.array([{"step_time_s": 1, "generation_s": 0.7}.get(f, 0.3) for f in FIGURES])
-
-
-class Refitted(NamedTuple):
-    constants: Constants
-    ranges: Constants
-    left_out: list[dict[str, object]]  # each run's figures and ranges, fitted without its series
 
 
 def validate_rl(runs: Source | RlTable | None, profile: ProfileSource | None) -> Validation:
@@ -63,7 +50,7 @@ def validate_rl(runs: Source | RlTable | None, profile: ProfileSource | None) ->
     predicted = pool.predict(constants.rl)
     ranges = [ranges_for(run.job, constants)[0] for run in pool.runs]
     ends = np.array([[own[_GROUP_OF[figure]] for own in ranges] for figure in FIGURES])
-    ratios, ends = pool.measured / pool.comparable(predicted), ends.reshape(*predicted.shape, 2)
+    ratios, ends = pool.ratios(predicted), ends.reshape(*predicted.shape, 2)
     for place, (run, priced) in enumerate(zip(pool.runs, pool.priced, strict=True)):
         rows[run.row] = _row(run, priced, predicted[:, place], ends[:, place], ratios[:, place])
     count, fit_scores = len(rows) + len(skipped), _fit_scores(rows.values())
@@ -77,7 +64,7 @@ def validate_rl(runs: Source | RlTable | None, profile: ProfileSource | None) ->
         **_all_scores(pool, ratios, ends),
     }
     if runs is None and profile is None:
-        summary["series_left_out"] = fit_scores | _all_scores(pool, *_left_out())
+        summary["series_left_out"] = fit_scores | _all_scores(pool, *LEFT_OUT.read())
     rows |= {row.row: {"id": row.id, "skipped": row.why} for row in skipped}
     notes = list(table.notes)
     if not all(run.knows_lengths for run in pool.runs):
@@ -97,9 +84,9 @@ def rl_table(runs: Source | RlTable) -> RlTable:
 def refit(profile: Profile) -> Refitted:
     pool, skipped = pool_of(packaged_rl_runs().runs, profile)
     assert not skipped, skipped
-    series, sources = np.array([run.series for run in pool.runs]), _sources(pool)
-    fits = fits_without(lambda used: fit_rl(pool.of(used), profile.rl), series)
-    ratios = pool.measured / pool.comparable(predict_unseen(pool.predict, fits, series))
+    series, sources = np.array([run.series for run in pool.runs]), pool.sources
+    fits = fits_without(lambda used: _fit(pool.of(used), profile), series)
+    ratios = pool.ratios(predict_unseen(pool.predict, fits, series))
     doubts = np.array([doubts_of(run.job) for run in pool.runs], float)
     ranges, ends = packaged_constants(RANGES), np.ones((*ratios.shape, 2))
     for name in GROUPS:
@@ -114,13 +101,7 @@ def refit(profile: Profile) -> Refitted:
             ends[own] = widths.at(doubts[series == label])
     counts = Counter(run.job.cluster.chip.architecture for run in pool.runs)
     ranges |= {"runs": replace(ranges["runs"], by=dict(sorted(counts.items())))}
-    values = np.concatenate([ratios[..., None], ends], axis=2).swapaxes(0, 1)
-    left_out: list[dict[str, object]] = [
-        dict[str, object](id=run.id)
-        | {name: f"{n:.4g}" for name, n in zip(_columns(), own.flat, strict=True)}
-        for run, own in zip(pool.runs, values, strict=True)
-    ]
-    return Refitted(fit_rl(pool, profile.rl), ranges, left_out)
+    return Refitted(_fit(pool, profile), ranges, LEFT_OUT.rows(pool.runs, ratios, ends))
 
 
 def _for_a_new_series(widths: Widths, seen: int) -> Widths:
@@ -129,47 +110,17 @@ def _for_a_new_series(widths: Widths, seen: int) -> Widths:
     return Widths(round(widths.below * factor, 3), round(widths.above * factor, 3), widths.factors)
 
 
-def fit_rl(pool: RlPool, constants: Constants) -> Constants:
-    """From each constant's start, so that no series leaves a trace in a fit without it."""
-    start = {
-        name: replace(each, value=each.start, by=dict.fromkeys(each.by, each.start))
-        for name, each in constants.items()
-        if each.start
-    }
-    counted = ~np.isnan(pool.measured + pool.comparable(pool.predict(constants)))
-    weights = np.stack([source_weights(_sources(pool), row) for row in counted])
-
-    def errors(table: Constants) -> Floats:
-        return np.asarray(np.log(pool.comparable(pool.predict(table)) / pool.measured))[counted]
-
-    keys = pool.keys[0], np.broadcast_to(pool.keys[1], counted.shape)[counted]
-    weighted = (weights * _FIGURE_WEIGHTS[:, None])[counted]
-    return fit_keyed(constants | start, errors, weighted, keys, _PRIOR)
-
-
-def scores(pool: RlPool, ratios: Floats, used: Flags | None = None) -> dict[str, float | None]:
-    """`ratios` are [figure, run], of measured over predicted."""
-    errors = np.abs(1 / ratios - 1) * np.where(True if used is None else used, 1, np.nan)
-    return {f"{name}_error": _mean(pool, errors, figures) for name, figures in _SCORED.items()}
+def _fit(pool: RlPool, profile: Profile) -> Constants:
+    return pool.fit(profile.rl, _PRIOR, _FIGURE_WEIGHTS[:, None])
 
 
 def _all_scores(pool: RlPool, ratios: Floats, ends: Floats) -> dict[str, Any]:
-    inside = np.where(np.isnan(ratios), np.nan, (ends[..., 0] <= ratios) & (ratios <= ends[..., 1]))
-    sources = _sources(pool)
+    inside = are_inside(ratios, ends)
     return {
-        **scores(pool, ratios),
-        **{f"{name}_inside": _mean(pool, inside, _SCORED[name]) for name in list(_SCORED)[:2]},
-        "by_source": {
-            source: {"rows": int((sources == source).sum())}
-            | scores(pool, ratios, sources == source)
-            for source in dict.fromkeys(sources.tolist())
-        },
+        **pool.scores(ratios),
+        **{f"{name}_inside": pool.mean(inside, name) for name in list(SCORED)[:2]},
+        "by_source": pool.scores_by_source(ratios),
     }
-
-
-def _mean(pool: RlPool, values: Floats, figures: tuple[str, ...]) -> float | None:
-    own = values[list(map(FIGURES.index, figures))]
-    return mean_over_sources(own.ravel(), np.tile(_sources(pool), len(figures)))
 
 
 def _fit_scores(rows: Collection[dict[str, Any]]) -> dict[str, float | None]:
@@ -208,7 +159,7 @@ def _row(
         "measured": run.measured | {"outcome": run.outcome},
         **{
             f"{name}_error": next((errors[f] for f in own if not np.isnan(errors[f])), None)
-            for name, own in _SCORED.items()
+            for name, own in SCORED.items()
         },
     }
 
@@ -222,22 +173,5 @@ def _row_of_pairs(run: PairsRun, profile: Profile) -> dict[str, Any]:
         | {f"{name}_range": None for name in untimed}
         | {"shares": None, "peak_memory_gib": found.peak_memory_gib, "fits": found.fits},
         "measured": untimed | {"peak_memory_gib": None, "outcome": run.outcome},
-        **{f"{name}_error": None for name in _SCORED},
+        **{f"{name}_error": None for name in SCORED},
     }
-
-
-def _sources(pool: RlPool) -> Any:
-    return np.array([run.source for run in pool.runs])
-
-
-def _columns() -> list[str]:
-    return [f"{figure}_{part}" for figure in FIGURES for part in ("ratio", "low", "high")]
-
-
-def _left_out() -> tuple[Floats, Floats]:
-    """As the last refit found them."""
-    values = np.array(
-        [[row[name] for name in _columns()] for row in packaged_rows(LEFT_OUT)], float
-    )
-    values = values.reshape(len(values), len(FIGURES), 3).swapaxes(0, 1)
-    return values[..., 0], values[..., 1:]

@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from podwright.base.columns import Floats
 from podwright.evidence.ranges import TAIL, fit_widths, unseen_ends, with_widths
+from podwright.evidence.results import Refitted
 from podwright.profile.constants import Constants, packaged_constants
 from podwright.profile.profile import Profile, with_values
 from podwright.serving.cost.step import constant_keys
@@ -21,12 +21,6 @@ from podwright.serving.measured.runs import FIGURES, ServingRun
 
 _SIMULATIONS = 2  # each followed by a fit
 CALIBRATING, LEAST_OF_DEPLOYMENT, _DRAWS = 3, 6, 10
-
-
-class Refitted(NamedTuple):
-    constants: Constants
-    ranges: Constants
-    left_out: list[dict[str, object]]  # each run's figures and ranges, fitted without its series
 
 
 def refit(runs: Sequence[ServingRun], profile: Profile) -> Refitted:
