@@ -1,6 +1,5 @@
 """`plan_serving`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Unpack
 
 from podwright.api.public import (
@@ -84,5 +83,8 @@ def _saved(
 
     if isinstance(plan, ServingPlan | GenerationPlan):
         return plan.as_saved()
-    kinds: list[type[SavedServingPlan | SavedGenerationPlan]] = [SavedServingPlan, SavedGenerationPlan]
+    kinds: list[type[SavedServingPlan | SavedGenerationPlan]] = [
+        SavedServingPlan,
+        SavedGenerationPlan,
+    ]
     return read_plan(plan, *kinds)

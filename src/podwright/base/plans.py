@@ -2,28 +2,30 @@
 
 import json
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 from podwright.base.errors import InputError
 from podwright.base.files import Source, read_json, unversioned, versioned, write_whole
 from podwright.base.records import Record, from_data, to_data
 
-# Each kind in words, and the command that opens it.
-_KINDS = {
-    "plan": ("a training plan", "estimate --plan"),
-    "serving-plan": ("a serving plan", "serving --plan"),
-    "generation-plan": ("a plan for images or video", "serving --plan"),
-    "rl-plan": ("a plan of reinforcement learning", "export"),
+
+class Kind(NamedTuple):
+    words: str
+    saved_by: str  # a command, as is the next
+    opened_by: str
+
+
+KINDS = {
+    "plan": Kind("a training plan", "plan", "estimate --plan"),
+    "serving-plan": Kind("a serving plan", "serving", "serving --plan"),
+    "generation-plan": Kind("a plan for images or video", "serving", "serving --plan"),
+    "rl-plan": Kind("a plan of reinforcement learning", "rl", "export"),
 }
 
 
 class PlanFile(Record):
     KIND: ClassVar[str]
     VERSION: ClassVar = 1
-
-    @classmethod
-    def in_words(cls) -> str:
-        return _KINDS[cls.KIND][0]
 
     def write(self, path: Source) -> None:
         content = versioned(self.KIND, self.VERSION, to_data(self))
@@ -38,10 +40,9 @@ def read_plan(path: Source, *kinds: type[Plan]) -> Plan:
     content, origin = read_json(Path(path)), str(Path(path))
     stated = str(content.get("format")).removeprefix("podwright-")
     kind = next((each for each in kinds if stated == each.KIND), kinds[0])
-    if stated != kind.KIND and stated in _KINDS:
-        words, command = _KINDS[stated]
+    if stated != kind.KIND and (other := KINDS.get(stated)):
         raise InputError(
-            f"{origin} is {words}, and this takes {kind.in_words()}. "
-            f"`podwright {command}` opens it."
+            f"{origin} is {other.words}, and this takes {KINDS[kind.KIND].words}. "
+            f"`podwright {other.opened_by}` opens it."
         )
     return from_data(kind, unversioned(kind.KIND, kind.VERSION, content, origin), origin)

@@ -3,7 +3,7 @@
 import json
 
 from podwright.base.errors import InputError
-from podwright.base.plans import PlanFile
+from podwright.base.plans import KINDS, PlanFile
 from podwright.base.words import listed
 from podwright.diffusion.plan_file import SavedGenerationPlan
 from podwright.frameworks.diffusion.export import GENERATION_TARGETS, generation_export
@@ -31,11 +31,12 @@ EXPORT_TARGETS = tuple(dict.fromkeys(target for targets in PLANS.values() for ta
 def export_of(plan: Estimate | PlanFile, target: str | None, *, slurm: bool) -> Export:
     kind = SavedPlan if isinstance(plan, Estimate) else type(plan)
     if target and target not in PLANS[kind]:
-        takes = listed([each.in_words() for each in PLANS if target in PLANS[each]], "or")
+        takes = next(KINDS[each.KIND] for each in PLANS if target in PLANS[each])
         # A plan of reinforcement learning is written only for the stack that it was made for.
         others = "" if kind is SavedRlPlan else f", or give {listed(PLANS[kind], 'or')}"
         raise InputError(
-            f"{target} takes {takes}, and this is {kind.in_words()}. Leave --to out{others}."
+            f"{target} takes {takes.words}, which `podwright {takes.saved_by}` saves, and this is "
+            f"{KINDS[kind.KIND].words}. Leave --to out{others}."
         )
     if isinstance(plan, SavedGenerationPlan):
         return generation_export(plan, target, slurm=slurm)
