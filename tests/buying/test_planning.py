@@ -1,15 +1,19 @@
 """`buy` with the real planners, against those planners and against sums by hand."""
 
 import json
+import re
+import shlex
 from functools import cache
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import podwright
 from podwright import NoPlanError, buy
 from podwright.buying.question import question_of
 from podwright.buying.scenario import scenario_from
+from tests.cli.running import app
 
 TRAFFIC = {"input_tokens": 1024, "output_tokens": 64, "ttft": "1s", "tpot": "50ms"}
 CHAT = {"model": "llama-3-8b", "rate": 100, **TRAFFIC, "private": True}
@@ -130,6 +134,67 @@ def test_an_api_takes_a_small_load_unless_it_is_private():
     year_usd = 365 * 86400 * (1024 * 0.1 + 64 * 0.5) / 1e6
     assert plan.best.usd_by_year == pytest.approx((year_usd, 2 * year_usd))
     assert "api" not in buy({"serve": chat}, on="h100", years=2).best.usd_by_part
+
+
+def test_what_an_api_saves_is_no_merit_of_the_purchase():
+    sent = CHAT | {"private": False, "api_input_price": 0.001, "api_output_price": 0.001}
+    alone, both = (buy({"serve": each}, on="h100", years=4) for each in (CHAT, [CHAT, sent]))
+    assert both.best.workloads[1].chip is None
+    saved = [plan.baseline.total_usd - plan.best.total_usd for plan in (alone, both)]
+    assert saved[0] == pytest.approx(saved[1])
+    assert alone.break_even_month == both.break_even_month
+    nearest = [max(f.value for f in plan.flips if f.cause == "work") for plan in (alone, both)]
+    assert nearest[0] == nearest[1]
+
+
+def test_a_flip_names_the_way_that_then_wins():
+    def plan(factor):
+        prices = {"api_input_price": 0.02 * factor, "api_output_price": 0.05 * factor}
+        return buy({"serve": CHAT | prices | {"private": False}}, on="h100", years=1)
+
+    first = plan(1)
+    (flip,) = (each for each in first.flips if each.of and each.of[1] == "api")
+    assert plan(flip.value * 0.98).best.pools == ()
+    assert plan(flip.value).best.pools == first.options[flip.rival].pools
+
+
+def test_a_later_purchase_is_not_made_if_the_growth_stays_away():
+    def plan(growth):
+        return buy({"serve": CHAT | {"rate": 200, "growth": growth}}, on="h100", years=5)
+
+    grown = plan("40%")
+    first, *_, last = by_terms(grown.best)["owned"].chips_by_year
+    assert first < last
+    assert plan("0%").best.capex_usd > 0
+    assert not [each for each in grown.flips if each.cause == "growth" and -0.4 <= each.value < 0]
+
+
+def test_the_board_hears_of_what_the_sum_hides():
+    assert "a commitment would cost" in site().warnings[0]
+    assert any("outlasts the hardware" in line for line in site(lifetime=3).warnings)
+    many = buy({"serve": CHAT | {"rate": 20_000}}, on="h100", years=1, terms="on-demand")
+    assert "No provider promises" in many.warnings[0]
+
+
+def test_the_nearest_deadline_is_that_of_the_fastest_size():
+    with pytest.raises(NoPlanError, match="nearest") as caught:
+        buy({"train": TRAIN | {"deadline": "1h"}}, on="h100")
+    deadline = re.search(r'deadline="([\d.]+)h"', str(caught.value))[1]
+    on_64 = podwright.plan_campaign("llama-3.2-1b", "64xh100", **JOB)
+    assert float(deadline) <= on_64.days_p90 * 24 * 1.01
+    assert buy({"train": TRAIN | {"deadline": f"{deadline}h"}}, on="h100", years=1).best.pools
+
+
+def test_each_workloads_command_gives_its_chips_and_its_rent(tmp_path):
+    (tmp_path / "quotes.csv").write_text("kind,item,usd,terms\nrent,h100,1.00,on-demand\n")
+    tables = {"serve": CHAT, "train": TRAIN | {"private": True}}
+    chat, train = buy(tables, on="h100", years=1, prices=tmp_path / "quotes.csv").best.workloads
+    served, trained = (
+        json.loads(CliRunner().invoke(app, [*shlex.split(each.command)[1:], "--json"]).stdout)
+        for each in (chat, train)
+    )
+    assert served["options"][0]["chips"] == chat.chips
+    assert trained["cost_usd"] == pytest.approx(train.total_usd)
 
 
 def test_training_takes_the_night_that_serving_leaves():

@@ -33,6 +33,10 @@ def read(tmp_path, text, *on, **flags):
         (TRAIN + "rate = 2", r"\[\[train\]\] 1: unknown key 'rate'"),
         (TRAIN + 'budget = "1M"', "Give capex"),
         (TRAIN + 'deadline = "60d"\nevery = "30d"', "no longer than every"),
+        (TRAIN + 'every = "36h"', 'whole days, like every = "2d"'),
+        (TRAIN + 'every = "often"', 'every is \'often\'. Write it like "7d", "month"'),
+        (TRAIN + 'on = ["16xh100", "4xh100"]', "names h100-sxm twice"),
+        (TRAIN + 'on = "tpu-v5p:2x2x2"', "more than a count.*8xtpu-v5p"),
         ("years = 1\n" + TRAIN + 'deadline = "400d"', "past the plan's"),
         (TRAIN.replace('tokens = "1B"\n', ""), r"\[\[train\]\] 1: The length of the run"),
         ('[[rl]]\nmodel = "qwen3-4b"', r"\[\[rl\]\] 1: .*steps=500"),
@@ -68,6 +72,27 @@ def test_files_lie_beside_the_scenario(tmp_path):
 def test_runs_repeat_while_their_deadlines_lie_within_the_plan(tmp_path):
     (job,) = read(tmp_path, TRAIN + 'every = "100d"\ndeadline = "70d"', years=1).workloads
     assert list(job.windows.first_days) == [0, 100, 200]
+
+
+@pytest.mark.parametrize(("every", "days"), [("daily", 1), ("2 weeks", 14), ("6 Months", 180)])
+def test_a_period_is_read_as_it_is_said(tmp_path, every, days):
+    (job,) = read(tmp_path, TRAIN + f'every = "{every}"', years=1).workloads
+    assert job.windows.first_days.step == days
+
+
+def test_any_in_a_table_keeps_the_catalog_beside_a_named_chip(tmp_path):
+    (job,) = read(tmp_path, TRAIN + 'on = ["any", "4xl4"]').workloads
+    assert (job.chips["l4"], job.chips["h200"]) == (4, None)
+
+
+def test_no_file_of_a_chip_or_a_cluster_is_dropped(tmp_path):
+    (tmp_path / "box.toml").write_text('base = "h100"\nmemory_gib = 40\n')
+    (tmp_path / "rack.toml").write_text('chip = "h100"\nchips = 16\n')
+    assert read(tmp_path, TRAIN + 'on = "4xbox.toml"').workloads[0].chips == {"h100-sxm": 4}
+    with pytest.raises(InputError, match="both h100-sxm, but differ"):
+        read(tmp_path, TRAIN + 'on = "box.toml"', "h100")
+    with pytest.raises(InputError, match="more than a count"):
+        read(tmp_path, TRAIN + 'on = "rack.toml"')
 
 
 def test_a_campaigns_scenario_is_one_run_and_a_sites_is_sent_to_buy(tmp_path):

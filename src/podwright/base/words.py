@@ -13,6 +13,11 @@ def listed(words: Sequence[str], last: str = "and") -> str:
     return f" {last} ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
 
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves "GPU" as it is."""
+    return text[:1].upper() + text[1:]
+
+
 def rounded_up(value: float) -> float:
     """To three digits, so that a limit which a message proposes can be met."""
     unit = 10.0 ** (math.floor(math.log10(value or 1)) - 2)

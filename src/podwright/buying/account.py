@@ -9,7 +9,7 @@ import numpy as np
 
 from podwright.base.columns import Column, Floats
 from podwright.base.units import HOURS_PER_YEAR
-from podwright.buying.market import Lot, Place, Supply, paid_for
+from podwright.buying.market import PLACES, TERMS, Lot, Place, Supply, paid_for
 from podwright.buying.mix import Mix, Use
 from podwright.buying.needs import DAYS_PER_YEAR
 from podwright.buying.question import Question
@@ -86,19 +86,42 @@ class Account:
         yield from ((self.question.workloads[index].name, "api") for index in self.apis)
 
     def usd_in(self, worlds: Worlds) -> Floats:
-        """What is held stays held. Work beyond it is rented, or else costs what held chips do."""
+        """What is held from the first year stays held, and later lots shrink with the work.
+
+        Work beyond them is rented, or else costs what held chips do.
+        """
         workloads = self.question.workloads
         work = worlds.work
         if work is None:
             work = np.ones((worlds.count, len(workloads), self.question.years))
         usd = np.zeros(worlds.count)
-        for lot, count in self.mix.lots.items():
-            usd += count * self._lot_usd(lot, worlds)
         for index, by_year in self.apis.items():
             usd += work[:, index] @ by_year * worlds.prices.get((workloads[index].name, "api"), 1)
         for chip in self.mix.chips:
-            usd += self._used_usd(chip, work, worlds)
+            counts, held = self._signed_for(chip, work)
+            usd += sum(count * self._lot_usd(lot, worlds) for lot, count in counts.items())
+            usd += self._used_usd(chip, work, held, worlds)
         return usd
+
+    def _signed_for(self, chip: str, work: Floats) -> tuple[dict[Lot, Floats], Floats]:
+        """In each world: the count of each lot, in fractions, and the chips of each year."""
+        calendar, planned = self.question.calendar, self.held(chip, *TERMS)
+        hours = np.zeros(work.shape[1:])
+        for use in self.uses(chip, *PLACES):
+            hours[use.workload] += np.bincount(calendar.year, calendar.days * use.working.sum(1))
+        counts, held = {}, np.zeros((len(work), calendar.years))
+        for year in range(calendar.years):
+            lots = self.mix.lots.items()
+            new = {lot: n for lot, n in lots if lot.chip == chip and lot.years.start == year}
+            share = np.ones(len(work))
+            if year and new and hours[:, year].any():
+                wanted = planned[year] * work[:, :, year] @ hours[:, year] / hours[:, year].sum()
+                chips = sum(lot.chips * count for lot, count in new.items())
+                share = np.clip((wanted - held[:, year]) / chips, 0, 1)
+            for lot, count in new.items():
+                counts[lot] = count * share
+                held[:, lot.years] += lot.chips * counts[lot][:, None]
+        return counts, held
 
     def _lot_usd(self, lot: Lot, worlds: Worlds) -> Column:
         factor = worlds.prices.get((lot.chip, lot.terms), 1)
@@ -114,15 +137,14 @@ class Account:
         then = planned if lives is None else np.array([over_price(life) for life in lives])
         return lot.usd + lot.price_usd * (then * factor - planned)
 
-    def _used_usd(self, chip: str, work: Floats, worlds: Worlds) -> Floats:
+    def _used_usd(self, chip: str, work: Floats, signed: Floats, worlds: Worlds) -> Floats:
         calendar, supply = self.question.calendar, self.supply(chip)
-        held = self.held(chip, "owned", "1-year", "3-year")
-        hours = np.zeros(
-            (3, worlds.count)
-        )  # rented for whole jobs; rented as planned; on own chips
+        held = self.held(chip, *TERMS)
+        # Rented for whole jobs; rented as planned; on own chips.
+        hours = np.zeros((3, worlds.count))
         shared = np.zeros((worlds.count, *self.mix.uses[0].working.shape))
         planned = np.zeros(shared.shape[1:])
-        for use in self.uses(chip, "owned", "committed", "hourly"):
+        for use in self.uses(chip, *PLACES):
             slowness = np.reshape(worlds.slowness.get((use.workload, chip), 1), (-1, 1))
             factors = (work[:, use.workload] * slowness)[:, calendar.year]
             chip_hours = factors @ (calendar.days * use.working.sum(axis=1))
@@ -132,9 +154,8 @@ class Account:
             shared, planned = shared + factors[..., None] * use.working, planned + use.working
             hours[1] += self.chip_hours(use.working) * (use.place == "hourly")
             hours[2] += chip_hours * (use.place == "owned")
-        room = held[calendar.year, None]
-        beyond = np.maximum(shared - room, 0).sum(axis=2) @ calendar.days
-        more = beyond - self.chip_hours(np.maximum(planned - room, 0))
+        beyond = np.maximum(shared - signed[:, calendar.year, None], 0).sum(axis=2) @ calendar.days
+        more = beyond - self.chip_hours(np.maximum(planned - held[calendar.year, None], 0))
         if supply.hourly:
             hour_usd = supply.hourly.usd_per_chip_hour * worlds.prices.get((chip, "on-demand"), 1)
         else:

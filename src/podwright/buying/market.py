@@ -127,7 +127,14 @@ def market_of(
         if not (is_any(name) or is_bare(name)):
             load_chip(str(name).partition("x")[2] if str(name)[:1].isdigit() else name)
             raise InputError(f"--on {name} has a count, which `buy` chooses. Give the bare chip.")
-    named = {load_chip(name).key: name for name in (*on, *also) if not is_any(name)}
+    named: dict[str, Source] = {}
+    for name in (name for name in (*on, *also) if not is_any(name)):
+        chip = load_chip(name)
+        if load_chip(first := named.setdefault(chip.key, name)) != chip:
+            raise InputError(
+                f"{first} and {name} are both {chip.key}, but differ. Keep one, or give a chip's "
+                'file a name of its own, like key = "mine".'
+            )
     whole = not on or any(map(is_any, on))
     chips = {chip.key: chip for chip in (*all_chips(), *map(load_chip, named.values()))}
     costings = costing_for(list(chips.values()), _with_names(options, named), always_on=True)

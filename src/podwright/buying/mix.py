@@ -31,7 +31,8 @@ _SOLVED, _INFEASIBLE = 0, 2
 class Rules:
     capex_usd: float = math.inf
     peak_w: float = math.inf
-    only: Place | None = None  # for every workload that may run there, and without an API
+    only: Place | None = None  # for every workload that may run there
+    apis: bool = True
     old_prices: bool = False
     goal: Literal["usd", "capex_usd", "peak_w"] = "usd"  # of a lot, to be least in all
 
@@ -150,7 +151,7 @@ class _Program:
         for supply in supplies:
             self._add(supply)
         for workload, choices in zip(workloads, self.choices, strict=True):
-            if not rules.only and (api_usd := workload.api_usd(calendar.years)) is not None:
+            if rules.apis and (api_usd := workload.api_usd(calendar.years)) is not None:
                 choices[self._variable(float(api_usd.sum()))] = Choice(None)
             self.matrix.rows.append((dict.fromkeys(choices, 1), 1, 1))
         for name in ("capex_usd", "peak_w"):

@@ -72,13 +72,18 @@ def misfit_of(supplies: Sequence[Supply]) -> NoPlanError | None:
 def no_chip(table: Table, workload: Planned, supplies: Sequence[Supply]) -> NoPlanError:
     own = [each for each in supplies if each.key in workload.chips]
     own.sort(key=lambda each: -(each.costing.chip.memory_gb_per_s or 0))
-    had = [each for each in own if each.lots or (each.hourly and "hourly" in workload.places)]
+    had = [each for each in own if each.is_sold or "hourly" in workload.places]
     able = [each for each in own if each.misfit and workload.known_need(each).can_run]
     if error := misfit_of(able):
         return error
     reasons = (workload.need(each).why_not for each in had)
     if reason := next(filter(None, reasons), None):
         said = f"No chip can run it. {table.in_keys(reason)}"
+    elif "hourly" not in workload.places and not any(each.is_sold for each in own):
+        said = (
+            "It must be owned, and none of its chips can be bought. TPUs can only be rented, and "
+            "a GPU needs a purchase price and no other --terms."
+        )
     else:
         said = "No chip with such measured runs has a price on its terms. Give --prices, or --on."
     return NoPlanError(f"{table.origin}: {said}", {"options": [], "binds": [table.name]})

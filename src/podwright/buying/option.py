@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from podwright.base.columns import Floats
+from podwright.base.files import Source
 from podwright.base.options import flag
 from podwright.base.units import HOURS_PER_YEAR
 from podwright.buying.account import Account
@@ -22,7 +23,8 @@ from podwright.economics.options import Terms
 from podwright.economics.purchase import server_chips
 
 _COMMANDS = {"serve": "serving", "train": "campaign", "rl": "rl"}
-_NO_FLAGS = ("model", "on", "growth", "every", "start", "terms", "private")
+_NO_FLAGS = ("model", "on", "growth", "every", "start", "terms")
+_ONLY_OF = {"private": ("serve",), "deadline": ("serve", "train")}
 
 
 def option_of(
@@ -190,16 +192,16 @@ def _placement(
         hours_a_day=choice.hours if run else None,
         is_queued=choice.is_queued,
         total_usd=usd,
-        command=_command(table, supply, choice),
+        command=_command(table, supply, choice, question.files),
         plans=partial(workload.plans, supply, run),
     )
 
 
-def _command(table: Table, supply: Supply, choice: Choice) -> str:
+def _command(table: Table, supply: Supply, choice: Choice, files: Mapping[str, Source]) -> str:
     on = f"{choice.run.chips:.0f}x{supply.on}" if choice.run else supply.on
     words = ["podwright", _COMMANDS[table.kind], table.keys["model"], "--on", on]
-    for name, value in table.keys.items():
-        if name in _NO_FLAGS or (name, table.kind) == ("deadline", "rl"):
+    for name, value in (table.keys | dict(files)).items():
+        if name in _NO_FLAGS or table.kind not in _ONLY_OF.get(name, _COMMANDS):
             continue
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))

@@ -24,6 +24,7 @@ from podwright.buying.workloads import Service
 Progress = Callable[[float, str], None]  # the share that is done, and what is at hand
 
 _WORTH_LIFTING = 0.01  # of the total
+_MOST_AT_CALL = 512  # chips that are judged to be had by the hour, without a reservation
 
 
 def buy_plan(question: Question, on_progress: Progress | None = None) -> BuyPlan:
@@ -48,8 +49,12 @@ def buy_plan(question: Question, on_progress: Progress | None = None) -> BuyPlan
         raise no_mix(question, search)
     pure = {place: _all_in(place, search, mixes[0]) for place in PLACES}
     _check_apis(question, mixes[0], supplies)
+    # What an API saves is no merit of a purchase, so that is judged against this.
+    unheld = search.cheapest(_sets(search, mixes[0]), Rules(only="hourly"), 1)
+    unheld = [mix for mix in unheld if pure["hourly"] or not mix.lots]
     # One that is cheaper has a further kind of chip, which saves too little.
-    mixes += [m for m in pure.values() if m and _may_win(m, rules) and m.value >= mixes[0].value]
+    plain = (m for m in (*pure.values(), *unheld) if m and _may_win(m, rules))
+    mixes += [mix for mix in plain if mix.value >= mixes[0].value]
     distinct = {(m.choices, frozenset(m.lots.items())): m for m in reversed(mixes)}.values()
     ranked = sorted(distinct, key=lambda mix: (mix is not mixes[0], mix.value))
     accounts = [Account(question, mix) for mix in ranked]
@@ -64,6 +69,8 @@ def buy_plan(question: Question, on_progress: Progress | None = None) -> BuyPlan
         place: option_of(Account(question, mix)) if mix else None for place, mix in pure.items()
     }
     renting, known = by_place["hourly"], [each for each in chances if each is not None]
+    is_surveyed = _has_old_price(pure["committed"])
+    baseline = option_of(Account(question, unheld[0])) if unheld else None
     return BuyPlan(
         **shared_keys(question, supplies),
         options=tuple(options),
@@ -73,17 +80,21 @@ def buy_plan(question: Question, on_progress: Progress | None = None) -> BuyPlan
                 place=place,
                 option=by_place[place],
                 exceeds=_exceeded(mix, rules) if mix else (),
-                has_old_price=bool(mix and not all(lot.is_current for lot in mix.lots)),
+                has_old_price=_has_old_price(mix),
                 break_even_month=_break_even(by_place[place], renting),
             )
             for place, mix in pure.items()
         ),
-        break_even_month=_break_even(options[0], renting),
+        baseline=baseline,
+        break_even_month=_break_even(options[0], baseline),
         flips=tuple(flips_of(accounts)),
         risks=tuple(risks_of(accounts)),
         binding=_binding(search, rules, ranked[0]),
         second_chip_saves=question.second_chip_saves,
-        warnings=tuple(dict.fromkeys(_warnings(accounts[0], supplies))),
+        warnings=(
+            *_cautions(options[0], by_place["committed"] if is_surveyed else None, rules),
+            *dict.fromkeys(_warnings(accounts[0], supplies)),
+        ),
         notes=(*question.notes, *on_method(*_METHOD)),
     )
 
@@ -127,7 +138,7 @@ def _all_in(place: Place, search: Search, best: Mix) -> Mix | None:
     """Whatever the limits. Without a current price for a commitment, an old one shows its place."""
     sets = _sets(search, best)
     for old_prices in (False, True) if place == "committed" else (False,):
-        rules = Rules(only=place, old_prices=old_prices)
+        rules = Rules(only=place, apis=False, old_prices=old_prices)
         for mix in search.cheapest(sets, rules, 1):
             return mix if any(use.place == place for use in mix.uses) else None
     return None
@@ -148,12 +159,16 @@ def _exceeded(mix: Mix, rules: Rules) -> tuple[Literal["capex", "max_power"], ..
 
 
 def _may_win(mix: Mix, rules: Rules) -> bool:
-    return not _exceeded(mix, rules) and all(lot.is_current for lot in mix.lots)
+    return not (_exceeded(mix, rules) or _has_old_price(mix))
+
+
+def _has_old_price(mix: Mix | None) -> bool:
+    return bool(mix and not all(lot.is_current for lot in mix.lots))
 
 
 def _break_even(option: BuyOption | None, renting: BuyOption | None) -> int | None:
     """0 where it is never the dearer."""
-    if not (option and renting and option.total_usd < renting.total_usd):
+    if not (option and renting and option.total_usd < renting.total_usd * (1 - 1e-4)):
         return None
     dearer = np.flatnonzero(np.greater(option.cumulative_usd, renting.cumulative_usd))
     return int(dearer[-1]) + 1 if len(dearer) else 0
@@ -172,6 +187,27 @@ def _binding(search: Search, rules: Rules, best: Mix) -> Binding | None:
     return None
 
 
+def _cautions(best: BuyOption, surveyed: BuyOption | None, rules: Rules) -> Iterator[str]:
+    """What the cheapest sum would hide from those who sign for it."""
+    if surveyed and surveyed.total_usd < best.total_usd * (1 - _WORTH_LIFTING):
+        yield (
+            f"At an old survey's price, a commitment would cost "
+            f"{1 - surveyed.total_usd / best.total_usd:.0%} less. Get a quote for one first."
+        )
+    for pool in best.pools:
+        if pool.terms == "on-demand" and pool.chips > _MOST_AT_CALL:
+            yield (
+                f"No provider promises {pool.chips:,} {pool.chip} by the hour. Get a quote for "
+                "reserving them."
+            )
+    if "replacements" in best.usd_by_part:
+        limit = ", nor held to its limit" if rules.capex_usd < math.inf else ""
+        yield (
+            "The plan outlasts the hardware. Replacing it is in the total, but is not counted as "
+            f"capital{limit}."
+        )
+
+
 def _warnings(best: Account, compared: Sequence[Supply]) -> Iterator[str]:
     question = best.question
     for table, workload, choice in zip(
@@ -181,7 +217,7 @@ def _warnings(best: Account, compared: Sequence[Supply]) -> Iterator[str]:
             yield f"No run like {table.name} was measured on {choice.chip}."
         if choice.chip:
             supply = best.supply(choice.chip)
-            yield from (f"{table.name}: {each}" for each in workload.warnings(supply, choice.run))
+            yield from map(table.about, workload.warnings(supply, choice.run))
         elif isinstance(workload, Service) and workload.traffic.targets:
             yield (
                 "An API promises none of your latency targets. private = true keeps a workload "

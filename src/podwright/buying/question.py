@@ -1,6 +1,7 @@
 """`Question`: a scenario and its options, read and checked before anything is planned."""
 
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -21,7 +22,7 @@ from podwright.base.units import (
     parse_size,
     parse_usd,
 )
-from podwright.base.words import listed
+from podwright.base.words import listed, plural
 from podwright.buying.market import PLACES, Market, Place, market_of
 from podwright.buying.mix import Rules
 from podwright.buying.needs import DAYS_PER_YEAR, HOURS, Calendar, Windows, nights_of
@@ -52,7 +53,9 @@ USUAL_DEADLINE_DAYS = 30
 _MOST_GROWTH = 10
 _ANY_CHIP = "b200"  # on which a table is checked. It has every format
 _OF_THE_SITE = (*CostOptions.__annotations__, "budget", "max_power", "profile")
-_PERIODS = {"day": "1d", "week": "7d", "month": "30d", "quarter": "91d", "year": "365d"}
+_COUNT = re.compile(r"^\s*[\d,_.]+k?\s*[x×]\s*", re.IGNORECASE)
+_PERIOD_DAYS = {"day": 1, "dai": 1, "week": 7, "month": 30, "quarter": 91, "year": 365}
+_PERIOD = re.compile(rf"([1-9]\d{{0,3}})? ?({'|'.join(_PERIOD_DAYS)})(?:s|ly)?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,14 +67,13 @@ class Question:
     calendar: Calendar
     second_chip_saves: float
     profile: Profile
+    files: dict[str, Source]  # of the site's, those that each planner takes too
     site_notes: tuple[str, ...]
 
     @property
     def notes(self) -> tuple[str, ...]:
         pairs = zip(self.tables, self.workloads, strict=True)
-        own = (
-            f"{table.name}: {table.in_keys(note)}" for table, each in pairs for note in each.notes
-        )
+        own = (table.about(note) for table, each in pairs for note in each.notes)
         return (*self.site_notes, *own)
 
     @property
@@ -99,8 +101,10 @@ def question_of(scenario: Scenario) -> Question:
     market = market_of(scenario.on, also, money, years, options.get("cooling"))
     profile, workloads = load_profile(options.get("profile")), list[Planned]()
     for table, chips in zip(scenario.tables, own_chips, strict=True):
-        allowed = {load_chip(name).key: count for name, count in chips.items()}
-        allowed = allowed or dict.fromkeys(chips_for(table.kind, scenario.on, market, profile))
+        is_open = not chips or any(map(is_any, chips))
+        usual = chips_for(table.kind, scenario.on, market, profile) if is_open else []
+        allowed = dict[str, int | None].fromkeys(usual)
+        allowed |= {load_chip(name).key: n for name, n in chips.items() if not is_any(name)}
         with table.named():
             workloads.append(_workload(table, allowed, scenario, market, years, profile))
     loads = (each.load for each in workloads if isinstance(each, Service))
@@ -123,6 +127,7 @@ def question_of(scenario: Scenario) -> Question:
         calendar=Calendar(years, [each.windows for each in workloads], nights),
         second_chip_saves=second_saves,
         profile=profile,
+        files=_only(options, "profile", "prices"),
         site_notes=tuple(notes),
     )
 
@@ -147,15 +152,25 @@ def _chips_of(table: Table) -> dict[str, int | None]:
     found: dict[str, int | None] = {}
     with table.named():
         for name in given if isinstance(given, list) else [given]:
-            if is_any(name) or is_bare(name):
-                found |= {} if is_any(name) else {name: None}
-                continue
-            cluster = load_cluster(name)
-            bare = name.partition("x")[2] if name.lower().endswith(".toml") else cluster.chip.key
-            if table.kind == "serve":
+            bare, count = (name, None) if is_any(name) or is_bare(name) else _counted(name)
+            if count and table.kind == "serve":
                 raise InputError(f"A fleet's size follows from its traffic. Give --on {bare}.")
-            found[bare] = cluster.chips
+            named = (load_chip(each).key for each in found if not is_any(each))
+            if not is_any(bare) and (key := load_chip(bare).key) in named:
+                raise InputError(f"on names {key} twice. Keep one, or leave its count out.")
+            found[bare] = count
     return found
+
+
+def _counted(name: str) -> tuple[str, int]:
+    cluster, bare = load_cluster(name), _COUNT.sub("", name)
+    if not is_bare(bare):
+        chip = "CHIP, with a file that gives no size" if ".toml" in name else cluster.chip.key
+        raise InputError(
+            f"{name} fixes more than a count, which is all that can be pinned. Give "
+            f"{cluster.chips}x{chip}."
+        )
+    return bare, cluster.chips
 
 
 def _workload(
@@ -301,12 +316,14 @@ def _windows(keys: dict[str, Any], years: int, notes: list[str]) -> Windows:
     first = (start_from(keys.pop("start", date.today())) - date.today()).days
     if first < 0:
         notes.append("Its start has passed, so it starts today.")
-    if every is not None and every < 1:
-        raise InputError('Runs are planned by the day. Join them, and give every = "1d" or more.')
+    if every is not None and every % 1:
+        raise InputError(
+            f'Runs are planned by the day. Give whole days, like every = "{math.ceil(every)}d".'
+        )
     if deadline is None:
         deadline = int(every or USUAL_DEADLINE_DAYS)
         notes += [] if every else [f"Without --deadline, it has {deadline} days."]
-    if every and math.ceil(deadline) > int(every):
+    if every and deadline > every:
         raise InputError(
             f"A run may take {deadline:g} days, and the next starts after {int(every)}. Give a "
             "--deadline no longer than every, or two tables for runs that overlap."
@@ -315,8 +332,8 @@ def _windows(keys: dict[str, Any], years: int, notes: list[str]) -> Windows:
     first_days = range(max(first, 0), last + 1, int(every or MAX_DAYS + 1))
     if not first_days:
         raise InputError(
-            f"Its deadline lies past the plan's {years} years. Give more years, an earlier start "
-            "or a shorter --deadline."
+            f"Its deadline lies past the plan's {plural(years, 'year')}. Give more years, an "
+            "earlier start or a shorter --deadline."
         )
     return Windows(first_days, deadline)
 
@@ -324,6 +341,11 @@ def _windows(keys: dict[str, Any], years: int, notes: list[str]) -> Windows:
 def _days(value: str | None, name: str) -> float | None:
     if value is None:
         return None
-    what = "--deadline" if name == "deadline" else name
-    text = _PERIODS.get(str(value).strip().lower(), value) if name == "every" else value
-    return parse_duration_s(text, what, least_s=60, most_days=MAX_DAYS) / SECONDS_PER_DAY
+    if name == "every" and (period := _PERIOD.fullmatch(str(value).strip().lower())):
+        return int(period[1] or 1) * _PERIOD_DAYS[period[2]]
+    try:
+        return parse_duration_s(value, flag(name), least_s=60, most_days=MAX_DAYS) / SECONDS_PER_DAY
+    except InputError:
+        if name != "every":
+            raise
+    raise InputError(f'every is {quoted(value)}. Write it like "7d", "month" or "6 months".')

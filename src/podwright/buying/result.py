@@ -120,7 +120,8 @@ class BuyPlan(_Answer, Result, shown_by="buying.plan"):
     options: tuple[BuyOption, ...]  # best first, and all within the limits
     chance: float | None  # that the best meets all targets, without further chips
     ways: tuple[Way, ...]  # owning, committing and renting
-    break_even_month: int | None  # of the best, against renting
+    baseline: BuyOption | None  # renting by the hour, with an API wherever that is cheaper
+    break_even_month: int | None  # of the best, against that
     flips: tuple[Turn, ...]
     risks: tuple[Turn, ...]  # the dearest first
     binding: Binding | None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Literal
 
@@ -39,6 +39,7 @@ class Turn:
     value: float
     of: Price | None = None
     rival: int | None = None  # the option that is then cheaper
+    way_out: int | None = None  # the option to which one would then move
     usd: float = 0  # more than that option costs then, or without one, more than was planned
 
 
@@ -83,7 +84,8 @@ def chances_of(account: Account) -> list[float | None]:
 
 def flips_of(accounts: Sequence[Account]) -> list[Turn]:
     """For each cause, the least turn each way after which the first is not the cheapest."""
-    rivals, flips = _rivals(accounts), list[Turn]()
+    flips = list[Turn]()
+    holds_other = np.array([each.mix.lots != accounts[0].mix.lots for each in accounts])
     causes: list[tuple[Cause, Price | None, Floats, float]] = [
         *(("price", of, _FACTORS, 1) for of in _paid(accounts)),
         ("rents", None, _FACTORS, 1),
@@ -91,16 +93,25 @@ def flips_of(accounts: Sequence[Account]) -> list[Turn]:
         ("growth", None, _GROWTHS, 0),
         ("life", None, _LIVES, _life_years(accounts)),
     ]
-    for cause, of, values, planned in causes if rivals else ():
+    for cause, of, values, planned in causes if accounts[1:] else ():
         worlds = _worlds(accounts, cause, values, of)
-        usd = np.array([accounts[place].usd_in(worlds) for place in (0, *rivals)])
-        is_beaten = usd[1:].min(axis=0) < usd[0] * (1 - 1e-9)
-        for side in (values < planned, values > planned):
-            if len(rows := np.flatnonzero(is_beaten & side)):
+        usd = np.array([each.usd_in(worlds) for each in accounts])
+        is_beaten, cheapest = usd.min(axis=0) < usd[0] * (1 - 1e-9), usd.argmin(axis=0)
+        for side in (is_beaten & (values < planned), is_beaten & (values > planned)):
+            # What is only rented can be changed later, so a way that holds other chips comes first.
+            other = side & holds_other[cheapest]
+            if len(rows := np.flatnonzero(side if of and not other.any() else other)):
                 row = rows[np.abs(values[rows] - planned).argmin()]
-                rival = rivals[usd[1:, row].argmin()]
-                flips.append(Turn(cause=cause, value=float(values[row]), of=of, rival=rival))
+                turn = Turn(cause=cause, value=float(values[row]), of=of, rival=int(cheapest[row]))
+                if cause != "rents" or not any(_says_so(each, turn) for each in flips):
+                    flips.append(turn)
     return flips
+
+
+def _says_so(price: Turn, rents: Turn) -> bool:
+    """One price is all that matters of the market's."""
+    is_alike = (price.value, price.rival) == (rents.value, rents.rival)
+    return bool(price.of and _drifts(price.of) and is_alike)
 
 
 def risks_of(accounts: Sequence[Account]) -> list[Turn]:
@@ -122,9 +133,9 @@ def risks_of(accounts: Sequence[Account]) -> list[Turn]:
         least_usd = min(own for own, each in zip(usd, accounts, strict=True) if _holds(each, best))
         more_usd, regret_usd = least_usd - best.total_usd, least_usd - min(usd)
         rival = usd.index(min(usd)) if regret_usd > max(more_usd, 0) * (1 + 1e-9) else None
-        found.append(
-            Turn(cause=cause, value=value, of=of, rival=rival, usd=max(more_usd, regret_usd))
-        )
+        way_out = usd.index(least_usd) if least_usd < usd[0] and rival is None else None
+        turn = Turn(cause=cause, value=value, of=of, rival=rival, way_out=way_out)
+        found.append(replace(turn, usd=max(more_usd, regret_usd)))
     found.sort(key=lambda turn: -turn.usd)
     worst = {turn.cause: turn for turn in reversed(found) if turn.usd > 1e-3 * best.total_usd}
     return [turn for turn in found if worst.get(turn.cause) is turn]
@@ -147,12 +158,6 @@ def _worlds(accounts: Sequence[Account], cause: Cause, values: Floats, of: Price
             yearly = np.maximum(1 + values / (1 + workload.growth), 0)
             work[:, index] = yearly[:, None] ** np.arange(question.years)
     return Worlds(count=count, work=work)
-
-
-def _rivals(accounts: Sequence[Account]) -> list[int]:
-    """What is only rented can be changed later, so those that hold other chips count first."""
-    others = list(range(1, len(accounts)))
-    return [at for at in others if accounts[at].mix.lots != accounts[0].mix.lots] or others
 
 
 def _holds(one: Account, other: Account) -> bool:

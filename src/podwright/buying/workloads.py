@@ -49,6 +49,7 @@ from podwright.serving.search.space import Site
 from podwright.serving.traffic import BUSIEST_HOUR, Traffic
 
 _MOST_RL_CHIPS = 2**14
+_QUICK_SAMPLES = 512  # of a chip. Simulating twice as many takes four times as long
 _LIKE_SIZE, _SOME_REPLICAS = 3, 4
 _MANY_CHIPS, _ROUNDING = 2**15, 0.98
 _MOST_RATES, _SHORT_OF_FULL = 8, 0.96
@@ -304,7 +305,9 @@ class Learning(Planned):
         peak_chip_days: float,
         counts: Callable[[], Sequence[int]],
         run_on: Callable[[int], Run | None],
+        quick_chips: float = 0,
     ) -> Iterator[Need]:
+        """Fewer chips than `quick_chips` take long to plan, so that size says where to look."""
         yield self._bound(supply, peak_chip_days)
         run_on, pinned, runs = cache(run_on), self.chips[supply.key], list[Run]()
 
@@ -315,9 +318,19 @@ class Learning(Planned):
 
         deadline, *at_night = self._deadlines(supply)
         sizes = [pinned] if pinned else counts()
-        try_for_deadline(sizes, first_guess(peak_chip_days, deadline), deadline, days_on)
+        guess = first_guess(peak_chip_days, deadline)
+        quick = next((n for n in sizes if guess < quick_chips <= n), None)
+        if quick and days_on(quick) < math.inf:
+            guess = quick * days_on(quick) / deadline
+        try_for_deadline(sizes, guess, deadline, days_on)
+        # Past what its batch can occupy, a smaller cluster is the faster.
+        while runs and not any(run.is_in_time(deadline) for run in runs):
+            fastest = min(runs, key=lambda run: run.late_days)
+            half = int(fastest.chips) // 2
+            if half not in sizes or days_on(half) >= fastest.late_days:
+                break
         if not any(run.is_in_time(deadline) for run in runs):
-            yield Need(is_known=True, why_not=_too_slow(supply.key, runs))
+            yield Need(is_known=True, why_not=_too_slow(supply.key, runs, pinned))
             return
         least = min(run.chips * run.late_days for run in runs)
         for days in at_night:
@@ -412,7 +425,9 @@ class Reinforcement(Learning):
                 speed=speed,
             )
 
-        yield from self._sized(supply, least_chip_s(job) * steps / SECONDS_PER_DAY, counts, run_on)
+        peak_chip_days = least_chip_s(job) * steps / SECONDS_PER_DAY
+        quick_chips = 1 << (job.samples // _QUICK_SAMPLES // 2).bit_length()
+        yield from self._sized(supply, peak_chip_days, counts, run_on, quick_chips)
 
 
 def _likeliest_first(question: rl.Question, engines: Sequence[int]) -> Iterator[rl.Question]:
@@ -426,12 +441,17 @@ def _likeliest_first(question: rl.Question, engines: Sequence[int]) -> Iterator[
     yield from (replace(question, pins=each) for each in ([own, pins] if own != pins else [pins]))
 
 
-def _too_slow(chip: str, runs: Sequence[Run]) -> str:
+def _too_slow(chip: str, runs: Sequence[Run], pinned: int | None) -> str:
+    cure = "Pin more chips, or leave the count out."
+    if not runs and pinned:
+        return f"No layout fits on {pinned}x{chip}. {cure}"
     if not runs:
         return f"No layout fits on any count of {chip} that was tried."
     best = min(runs, key=lambda run: run.late_days)
+    eased = f"--deadline {typed_amount(best.late_days, 'days', up=True)}"
+    if pinned:
+        return f"{pinned}x{chip} is in time only with {eased}. {cure}"
     return (
-        f"No size of {chip} is in time. The nearest is {best.chips:,.0f} chips, with "
-        f"--deadline {typed_amount(best.late_days, 'days', up=True)}. To be faster, more chips "
-        "need a larger batch."
+        f"No size of {chip} is in time. The nearest is {best.chips:,.0f} chips, with {eased}. To "
+        "be faster, more chips need a larger batch."
     )

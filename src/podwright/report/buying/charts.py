@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from podwright.base.words import listed, plural
+from podwright.base.words import capitalized, listed, plural
 from podwright.buying.result import BuyPlan, Way
-from podwright.report.buying.words import WAYS, in_brief, kind_of
+from podwright.report.buying.words import WAYS, baseline, in_brief, kind_of
 from podwright.report.charts.plots import Bar, Trace, bars
 from podwright.report.charts.style import BLUE, GREEN, GREY, INK, MUTED, ORANGE, figure, plain
 from podwright.report.costing import usd
 from podwright.report.document import Chart
-from podwright.report.text import sentence
 
 _COLOURS = {"owned": BLUE, "committed": GREEN, "hourly": ORANGE}
 
@@ -43,7 +42,7 @@ def _cumulative(plan: BuyPlan) -> Chart:
     for way in plan.ways:
         name, colour = WAYS[way.place], _COLOURS[way.place]
         if way.option is None:
-            remarks.append(f"No chip that can run it all has a price for {name}.")
+            remarks.append(f"{name.capitalize()} it all is ruled out, or has no price.")
             continue
         chips = " and ".join(dict.fromkeys(kind_of(pool.chip) for pool in way.option.pools))
         line = {"color": colour, "width": 2, "dash": "dot" if way.has_old_price else "solid"}
@@ -61,13 +60,22 @@ def _cumulative(plan: BuyPlan) -> Chart:
             remarks.append(
                 f"Owning it all is over the {' and '.join(over[name] for name in way.exceeds)}."
             )
+    if plan.baseline and "api" in plan.baseline.usd_by_part and plan.break_even_month is not None:
+        line = {"color": ORANGE, "width": 2, "dash": "dashdot"}
+        spent, label = plan.baseline.cumulative_usd, capitalized(baseline(plan))
+        traces.append(
+            {"x": months, "y": spent, "name": label, "line": line, "hovertemplate": hover}
+        )
     best = {"x": months, "y": plan.best.cumulative_usd, "name": "Recommended"}
     traces.append(
         best | {"line": {"color": INK, "width": 3, "dash": "dash"}, "hovertemplate": hover}
     )
     traces += _break_even(plan.break_even_month, plan.best.cumulative_usd, INK)
+    against = {"renting": said}
     if plan.break_even_month:
-        said.insert(0, f"the recommendation pays back in month {plan.break_even_month}")
+        first = f"the recommendation pays back in month {plan.break_even_month}"
+        against = {baseline(plan): []} | against
+        against[baseline(plan)].insert(0, first)
     drawn = figure(
         *traces,
         x="Month",
@@ -76,7 +84,7 @@ def _cumulative(plan: BuyPlan) -> Chart:
         yaxis={"tickprefix": "$", "rangemode": "tozero"},
         showlegend=True,
     )
-    takeaway = sentence(f"Against renting, {listed(said)}") if said else ""
+    takeaway = " ".join(f"Against {what}, {listed(own)}." for what, own in against.items() if own)
     return Chart(
         f"Money spent over {plural(plan.years, 'year')}",
         takeaway or f"The recommendation spends {usd(plan.best.total_usd)}.",

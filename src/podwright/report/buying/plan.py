@@ -10,6 +10,7 @@ from podwright.report.buying import tables
 from podwright.report.buying.charts import against_renting, charts_of
 from podwright.report.buying.words import (
     WAYS,
+    baseline,
     chance,
     flip_line,
     limits,
@@ -42,7 +43,7 @@ def document(plan: BuyPlan) -> Document:
     best, within = plan.best, f", within {limits(plan)}" if limits(plan) else ""
     risks = [risk_line(turn, plan) for turn in plan.risks]
     flips = [flip_line(turn, plan) for turn in _nearest_first(plan.flips)]
-    is_sure = min(plan.chance or 1, best.chance_cheapest or 1) >= _SURE
+    is_sure = all(each is None or each >= _SURE for each in (plan.chance, best.chance_cheapest))
     held = [*tables.materials(best.pools), *([tables.pools_table(best)] if best.pools else [])]
     money, instead = list(tables.money_rows(best)), [*_ways(plan), *_binding(plan)]
     work, options = tables.workload_rows(best), tables.options_table(plan)
@@ -88,7 +89,7 @@ def _how_sure(plan: BuyPlan) -> Iterator[str]:
 
 
 def _key_figures(plan: BuyPlan) -> Iterator[KeyFigure]:
-    best, renting = plan.best, plan.ways[-1].option
+    best = plan.best
     yield ranged("Cost in all", best.total_usd, best.total_usd_range, usd)
     of = "" if plan.most_capex_usd is None else f"of {usd(plan.most_capex_usd)}"
     yield KeyFigure("Capital", usd(best.capex_usd) if best.capex_usd else "none", of)
@@ -98,21 +99,25 @@ def _key_figures(plan: BuyPlan) -> Iterator[KeyFigure]:
         yield KeyFigure(
             "Power", power(best.peak_mw), f"of {power(plan.most_mw)}" if plan.most_mw else ""
         )
-    if renting and plan.break_even_month is not None:
+    if plan.baseline and plan.break_even_month is not None:
         when = f"from month {plan.break_even_month}" if plan.break_even_month else "from the start"
-        yield KeyFigure("Saved against renting", usd(renting.total_usd - best.total_usd), when)
+        saved_usd = plan.baseline.total_usd - best.total_usd
+        yield KeyFigure(f"Saved against {baseline(plan)}", usd(saved_usd), when)
 
 
 def _ways(plan: BuyPlan) -> Iterator[Row]:
     said: list[str] = []
     for way in plan.ways:
         if way.option:
-            cost = ("" if said else "alone costs ") + usd(way.option.total_usd)
+            cost = ("" if said else "it all costs ") + usd(way.option.total_usd)
             remark = "over the limits" if way.exceeds else against_renting(way, plan)
             remark = "at an old survey's price" if way.has_old_price else remark
-            said.append(f"{WAYS[way.place]} {cost}" + (f" ({remark})" if remark else ""))
-    if said:
-        yield "Instead", sentence(listed(said))
+            name = WAYS[way.place] + " to" * (way.place == "committed" and not said)
+            said.append(f"{name} {cost}" + (f" ({remark})" if remark else ""))
+    others = [way.option for way in plan.ways if way.option and way.option.pools != plan.best.pools]
+    kept = any(way.option and way.option.capex_usd for way in plan.ways[1:])
+    if others:
+        yield "Instead", sentence(listed(said)) + " Each buys what must be owned." * kept
 
 
 def _binding(plan: BuyPlan) -> Iterator[Row]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from podwright.base.words import listed
+from podwright.base.words import capitalized, listed
 from podwright.buying.needs import HOURS
 from podwright.buying.result import BuyOption, BuyPlan, Placement, Pool
 from podwright.report.buying.words import chance, in_brief, kind_of, power
 from podwright.report.costing import COOLING, carbon_line, energy_line, usd
 from podwright.report.document import Code, Listing, Row, listing, under
-from podwright.report.text import digits, run_time, sentence
+from podwright.report.text import chips_in_words, digits, run_time, sentence
 
 _HOW = {"owned": "buy", "on-demand": "rent by the hour"}
 _WHERE = {"owned": "owned", "committed": "committed", "hourly": "rented"}
@@ -65,20 +65,22 @@ def money_rows(option: BuyOption) -> Iterator[Row]:
 def where(placed: Placement) -> str:
     if placed.chip is None:
         return f"goes to an API, priced by {placed.api_provider}"
-    chips = f"{listed([_WHERE[place] for place in placed.places], 'or')} {kind_of(placed.chip)}"
+    first = placed.chips_by_year[0] if placed.chips_by_year else placed.chips or 0
+    how = listed([_WHERE[place] for place in placed.places], "or")
+    chips = chips_in_words(first, placed.chip).replace(" ", f" {how} ", 1)
     if placed.days is None:
-        first, last = placed.chips_by_year[0], placed.chips_by_year[-1]
+        last = placed.chips_by_year[-1]
         later = f", and {last:,} in the last year" if last != first else ""
-        return f"takes {first:,} {chips} at its peak{later}"
+        return f"takes {chips} at its peak{later}"
     runs = f", {placed.runs:,} times" if (placed.runs or 1) > 1 else ""
     when = f", in the {placed.hours_a_day} quietest hours" if placed.hours_a_day != HOURS else ""
     turn = ", in turn with other jobs" if placed.is_queued else ""
-    return f"takes {run_time(placed.days)} on {placed.chips:,} {chips}{when}{turn}{runs}"
+    return f"takes {run_time(placed.days)} on {chips}{when}{turn}{runs}"
 
 
 def workload_rows(option: BuyOption) -> list[Row]:
     lines = (f"{each.name} {where(each)}: {usd(each.total_usd)}." for each in option.workloads)
-    return under("Work", (line[0].upper() + line[1:] for line in lines))
+    return under("Work", map(capitalized, lines))
 
 
 def planner_rows(option: BuyOption) -> Iterator[Row]:

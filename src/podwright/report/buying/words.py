@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from podwright.base.words import listed, plural
+from podwright.base.words import capitalized, listed, plural
 from podwright.buying.account import Price
 from podwright.buying.market import Place, place_of
 from podwright.buying.result import BuyingPower, BuyOption, BuyPlan, Pool
@@ -15,7 +15,7 @@ WAYS: dict[Place, str] = {"owned": "owning", "committed": "committing", "hourly"
 
 def power(mw: float) -> str:
     unit, scale = power_unit(mw)
-    return f"{digits(mw * scale).removesuffix('.00')} {unit}"
+    return f"{digits(mw * scale).removesuffix('.00').removesuffix('.0')} {unit}"
 
 
 def chance(share: float) -> str:
@@ -45,7 +45,15 @@ def recommendation(option: BuyOption, years: int) -> str:
     steps = list(_steps(option))
     start = "Buy nothing: " if not option.capex_usd else ""
     said = start + (", ".join(steps[:-1]) + ", and " if steps[1:] else "") + steps[-1]
-    return f"{said[0].upper()}{said[1:]}, at {usd(option.total_usd)} over {plural(years, 'year')}."
+    return f"{capitalized(said)}, at {usd(option.total_usd)} over {plural(years, 'year')}."
+
+
+def baseline(plan: BuyPlan) -> str:
+    """What the recommendation is held against."""
+    parts = plan.baseline.usd_by_part if plan.baseline else {}
+    return (
+        "renting" if "api" not in parts else "renting and an API" if "rent" in parts else "an API"
+    )
 
 
 def in_brief(option: BuyOption) -> str:
@@ -81,7 +89,7 @@ def _steps(option: BuyOption) -> Iterator[str]:
         yield f"commit to {many}{chips_in_words(max(by_year), chip)}"
     for chip, by_year in _by_chip(option, "hourly").items():
         what = f"{max(by_year):,} more" if held == {chip} else chips_in_words(max(by_year), chip)
-        yield f"rent up to {what} by the hour"
+        yield f"rent {'up to ' * (max(by_year) > 1)}{what} by the hour"
     if sent := [each.name for each in option.workloads if each.chip is None]:
         yield f"use an API for {listed(sent) if len(sent) < 3 else plural(len(sent), 'workload')}"
 
@@ -131,4 +139,7 @@ def risk_line(turn: Turn, plan: BuyPlan) -> str:
     further = " in further chips" if turn.cause == "speed" else ""
     cure = " A quote settles that." if turn.of else ""
     cure = " A trial on rented chips settles that." if further else cure
+    if turn.way_out is not None:
+        way_out = in_brief(plan.options[turn.way_out])
+        return f"{cause}, turning to {way_out} costs {usd(turn.usd)} more."
     return f"{cause}, it costs {usd(turn.usd)} more{further}.{cure}"
