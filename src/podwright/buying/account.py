@@ -109,7 +109,7 @@ class Account:
         hours = np.zeros(work.shape[1:])
         for use in self.uses(chip, *PLACES):
             hours[use.workload] += np.bincount(calendar.year, calendar.days * use.working.sum(1))
-        counts, held = {}, np.zeros((len(work), calendar.years))
+        counts, held = dict[Lot, Floats](), np.zeros((len(work), calendar.years))
         for year in range(calendar.years):
             lots = self.mix.lots.items()
             new = {lot: n for lot, n in lots if lot.chip == chip and lot.years.start == year}

@@ -35,6 +35,7 @@ from podwright.rl.bounds import least_chip_s
 from podwright.rl.measured.doubts import ranges_for
 from podwright.rl.options import RlOptions
 from podwright.rl.planning import best_step, rl_plans
+from podwright.rl.search import COLOCATED_SHARES
 from podwright.serving.answer.planning import fleets_for, layouts_on, serving_plan
 from podwright.serving.answer.unmet import unmet_on
 from podwright.serving.lengths import lengths_of
@@ -400,6 +401,7 @@ class Reinforcement(Learning):
         one = load_cluster(smallest(supply.on))
         job = rl.job_from(self.model, one, self.options, self.profile)
         steps, engines = rl.steps_from(self.options) or 1, list[int]()
+        quick_chips = 1 << (job.samples // _QUICK_SAMPLES // 2).bit_length()
 
         def counts() -> list[int]:
             all_counts = takewhile(lambda n: n <= _MOST_RL_CHIPS, buildable_counts(one))
@@ -410,7 +412,8 @@ class Reinforcement(Learning):
                 question = self.question_on(f"{chips}x{supply.on}")
             except InputError:  # a pinned degree, or the batch, does not suit this count
                 return None
-            step = next(filter(None, map(best_step, _likeliest_first(question, engines))), None)
+            tries = _likeliest_first(question, engines, is_long=chips < quick_chips)
+            step = next(filter(None, map(best_step, tries)), None)
             if step is None:
                 return None
             engines.append(step.layout.rollout.tp)
@@ -426,18 +429,27 @@ class Reinforcement(Learning):
             )
 
         peak_chip_days = least_chip_s(job) * steps / SECONDS_PER_DAY
-        quick_chips = 1 << (job.samples // _QUICK_SAMPLES // 2).bit_length()
         yield from self._sized(supply, peak_chip_days, counts, run_on, quick_chips)
 
 
-def _likeliest_first(question: rl.Question, engines: Sequence[int]) -> Iterator[rl.Question]:
-    """Each degree and each split takes simulations. So a degree that won at another size is kept,
-    and chips are shared, unless generation may run ahead. The whole search can only do better."""
+def _likeliest_first(
+    question: rl.Question, engines: Sequence[int], *, is_long: bool
+) -> Iterator[rl.Question]:
+    """Each degree, split and share of memory takes simulations. The whole search may do better.
+
+    A degree that won at another size is kept, and chips are shared unless generation may run ahead.
+    In a step that `is_long`, moving the trainer out hardly counts, so the engine gets all it can.
+    """
     pins = own = question.pins
     if not (question.job.staleness or pins.placement or pins.rollout_chips):
         own = replace(own, placement="colocated")
     if engines and not pins.rollout_tp:
-        yield replace(question, pins=replace(own, rollout_tp=engines[0]))
+        kept = replace(own, rollout_tp=engines[0])
+        may_move = question.job.stack.idle_offload != "never" and pins.idle_offload is None
+        if is_long and may_move and own.placement == "colocated" and not pins.memory_share:
+            roomy = replace(kept, idle_offload=True, memory_share=COLOCATED_SHARES[0])
+            yield replace(question, pins=roomy)
+        yield replace(question, pins=kept)
     yield from (replace(question, pins=each) for each in ([own, pins] if own != pins else [pins]))
 
 

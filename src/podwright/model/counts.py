@@ -63,6 +63,16 @@ def kv_bytes_per_token(model: ModelSpec) -> int | None:
     )
 
 
+def reread_bytes_per_token(model: ModelSpec) -> int | None:
+    """Of a token's cache at 16 bits, what every later token reads, however far on."""
+
+    def elements(core: AttentionCore) -> Column:
+        is_cut = core.cache_window or core.indexes or core.chooses_keys or core.narrow_cache
+        return 0 if is_cut else core.cached_per_token
+
+    return _cached_bytes(model, elements)
+
+
 def source_bytes_per_token(model: ModelSpec) -> int | None:
     """What cross-attention caches for each position of the source, at 16 bits."""
     return _cached_bytes(model, lambda core: core.cached_per_source_token)
