@@ -169,6 +169,13 @@ def test_a_later_purchase_is_not_made_if_the_growth_stays_away():
     assert not [each for each in grown.flips if each.cause == "growth" and -0.4 <= each.value < 0]
 
 
+def test_less_work_first_spares_what_is_rented_beside_the_held_chips():
+    plan = buy({"serve": CHAT | {"rate": 300}}, on="h100", years=5, capex="400k")
+    pools = by_terms(plan.best)
+    (less,) = (each for each in plan.flips if each.cause == "work" and each.value < 1)
+    assert less.utilization == pytest.approx((8 + pools["on-demand"].chips) * less.value / 8)
+
+
 def test_the_board_hears_of_what_the_sum_hides():
     assert "a commitment would cost" in site().warnings[0]
     assert any("outlasts the hardware" in line for line in site(lifetime=3).warnings)

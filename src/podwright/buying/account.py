@@ -103,6 +103,20 @@ class Account:
             usd += self._used_usd(chip, work, held, worlds)
         return usd
 
+    def utilization_at(self, factor: float) -> float | None:
+        """Of all held chips, with that factor on the work. What is rented beside goes first."""
+        question, worked, held = self.question, 0.0, 0.0
+        work = np.full((1, len(question.workloads), question.years), factor)
+        for chip in dict.fromkeys(lot.chip for lot in self.mix.lots):
+            signed = self._signed_for(chip, work)[1][0]
+            own, rented = self.uses(chip, "owned", "committed"), self.uses(chip, "hourly")
+            rented = [use for use in rented if not question.workloads[use.workload].windows]
+            planned, beside = (np.sum([u.working for u in uses], 0) for uses in (own, rented))
+            room = np.minimum(planned, signed[question.calendar.year, None])
+            worked += self.chip_hours(np.minimum(factor * (planned + beside), room))
+            held += signed.sum() * HOURS_PER_YEAR
+        return worked / held if held else None
+
     def _signed_for(self, chip: str, work: Floats) -> tuple[dict[Lot, Floats], Floats]:
         """In each world: the count of each lot, in fractions, and the chips of each year."""
         calendar, planned = self.question.calendar, self.held(chip, *TERMS)

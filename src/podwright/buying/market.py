@@ -74,6 +74,10 @@ class Supply:
         return any(lot.terms == "owned" for lot in self.lots)
 
     @property
+    def can_be_held(self) -> bool:
+        return any(lot.is_current for lot in self.lots)
+
+    @property
     def first_purchase(self) -> Lot:
         return next(lot for lot in self.lots if lot.terms == "owned")
 
@@ -150,7 +154,7 @@ def market_of(
         supply = _supply(costing, str(named.get(key, key)), key in named, years, terms, old, best)
         if not (supply.is_asked or server_chips(costing.chip) > 1):
             left_out[key] = "it is a loose card or a desk machine"
-        elif supply.hourly or supply.misfit or any(lot.is_current for lot in supply.lots):
+        elif supply.hourly or supply.misfit or supply.can_be_held:
             supplies[key] = supply
         elif supply.is_asked:
             raise InputError(

@@ -95,7 +95,7 @@ class _Matrix:
             integrality=np.array(self.whole) & whole,
             bounds=Bounds(0, np.inf),
             constraints=LinearConstraint(matrix, lows, highs),
-            options={"mip_rel_gap": _GAP, "time_limit": _MOST_S},
+            options={"mip_rel_gap": _GAP, "time_limit": _MOST_S, "presolve": whole},
         )
         if found.status not in (_SOLVED, _INFEASIBLE):
             raise NoPlanError(

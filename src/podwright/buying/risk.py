@@ -39,6 +39,7 @@ class Turn:
     value: float
     of: Price | None = None
     rival: int | None = None  # the option that is then cheaper
+    utilization: float | None = None  # of the held chips, with less work
     way_out: int | None = None  # the option to which one would then move
     usd: float = 0  # more than that option costs then, or without one, more than was planned
 
@@ -102,7 +103,7 @@ def flips_of(accounts: Sequence[Account]) -> list[Turn]:
             other = side & holds_other[cheapest]
             if len(rows := np.flatnonzero(side if of and not other.any() else other)):
                 row = rows[np.abs(values[rows] - planned).argmin()]
-                turn = Turn(cause=cause, value=float(values[row]), of=of, rival=int(cheapest[row]))
+                turn = _turn(accounts[0], cause, float(values[row]), of, int(cheapest[row]))
                 if cause != "rents" or not any(_says_so(each, turn) for each in flips):
                     flips.append(turn)
     return flips
@@ -134,11 +135,16 @@ def risks_of(accounts: Sequence[Account]) -> list[Turn]:
         more_usd, regret_usd = least_usd - best.total_usd, least_usd - min(usd)
         rival = usd.index(min(usd)) if regret_usd > max(more_usd, 0) * (1 + 1e-9) else None
         way_out = usd.index(least_usd) if least_usd < usd[0] and rival is None else None
-        turn = Turn(cause=cause, value=value, of=of, rival=rival, way_out=way_out)
-        found.append(replace(turn, usd=max(more_usd, regret_usd)))
+        turn = _turn(best, cause, value, of, rival)
+        found.append(replace(turn, way_out=way_out, usd=max(more_usd, regret_usd)))
     found.sort(key=lambda turn: -turn.usd)
     worst = {turn.cause: turn for turn in reversed(found) if turn.usd > 1e-3 * best.total_usd}
     return [turn for turn in found if worst.get(turn.cause) is turn]
+
+
+def _turn(best: Account, cause: Cause, value: float, of: Price | None, rival: int | None) -> Turn:
+    busy = best.utilization_at(value) if cause == "work" and value < 1 else None
+    return Turn(cause=cause, value=value, of=of, rival=rival, utilization=busy)
 
 
 def _worlds(accounts: Sequence[Account], cause: Cause, values: Floats, of: Price | None) -> Worlds:

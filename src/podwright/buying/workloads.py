@@ -83,7 +83,7 @@ class Planned(Workload):
     def _deadlines(self, supply: Supply) -> list[float]:
         """The days of work that a run may take: by day and night, and at night on held chips."""
         assert self.windows
-        days, nights = self.windows.deadline_days, self.nights if supply.lots else ()
+        days, nights = self.windows.deadline_days, self.nights if supply.can_be_held else ()
         return [days, *(int(days) * hours / HOURS for hours in nights if days >= 1)]
 
     def _bound(self, supply: Supply, chip_days: float) -> Need:
@@ -405,7 +405,9 @@ class Reinforcement(Learning):
 
         def counts() -> list[int]:
             all_counts = takewhile(lambda n: n <= _MOST_RL_CHIPS, buildable_counts(one))
-            return [n for n in all_counts if odd_part(n) in (1, 3)]
+            # A rented chip gains little from yet more samples. Only held ones may be scarce.
+            least = 1 if supply.can_be_held else quick_chips // 2
+            return [n for n in all_counts if odd_part(n) in (1, 3) and n >= least]
 
         def run_on(chips: int) -> Run | None:
             try:

@@ -45,8 +45,9 @@ def document(plan: BuyPlan) -> Document:
     flips = [flip_line(turn, plan) for turn in _nearest_first(plan.flips)]
     is_sure = all(each is None or each >= _SURE for each in (plan.chance, best.chance_cheapest))
     held = [*tables.materials(best.pools), *([tables.pools_table(best)] if best.pools else [])]
-    money, instead = list(tables.money_rows(best)), [*_ways(plan), *_binding(plan)]
+    money, binding, ways = list(tables.money_rows(best)), [*_binding(plan)], [*_ways(plan)]
     work, options = tables.workload_rows(best), tables.options_table(plan)
+    turns = [*under("Flips", flips[:2]), *under("Risks", risks[:_RISKS_SHOWN])]
     basis = [
         list(tables.planner_rows(best)),
         tables.catalog_rows(plan.chips_compared, plan.left_out),
@@ -59,13 +60,11 @@ def document(plan: BuyPlan) -> Document:
         tone="plain" if is_sure else "doubtful",
         how_sure=[" ".join(_how_sure(plan))],
         figures=lambda: _key_figures(plan),
-        summary=[
-            [*work, *instead, *under("Flips", flips[:2]), *under("Risks", risks[:_RISKS_SHOWN])]
-        ],
+        summary=[[*binding, *work, *ways, *turns]],
         details=[*held, money, options, _more(flips[2:], risks), *basis],
         brief=Brief(
             risks=risks[:_RISKS_SHOWN] or ["None that was priced changes the cost."],
-            blocks=[*held, [*money, *instead, *under("Flips", flips[:_FLIPS_SHOWN])]],
+            blocks=[*held, [*money, *binding, *ways, *under("Flips", flips[:_FLIPS_SHOWN])]],
             rest=[work, options, _more(flips[_FLIPS_SHOWN:], risks), *basis],
         ),
         warnings=plan.warnings,
@@ -102,7 +101,7 @@ def _key_figures(plan: BuyPlan) -> Iterator[KeyFigure]:
     if plan.baseline and plan.break_even_month is not None:
         when = f"from month {plan.break_even_month}" if plan.break_even_month else "from the start"
         saved_usd = plan.baseline.total_usd - best.total_usd
-        yield KeyFigure(f"Saved against {baseline(plan)}", usd(saved_usd), when)
+        yield KeyFigure("Saved", usd(saved_usd), f"against {baseline(plan)}, {when}")
 
 
 def _ways(plan: BuyPlan) -> Iterator[Row]:

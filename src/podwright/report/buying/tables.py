@@ -43,7 +43,7 @@ def materials(pools: Sequence[Pool]) -> list[Listing]:
             )
         if racks := pool.racks:
             rack = f"Rack of {digits(racks.rack_kw)} kW, {COOLING[racks.cooling]}"
-            table.add_row(rack, f"{racks.racks:,}", "", "rented with the space")
+            table.add_row(rack, f"{racks.racks:,}", "", "rented")
         dated = f" ({pool.price.date})" if pool.price.date else ""
         table.legend += f"The price of {pool.chip}{dated} rests on {pool.price_basis}. "
     table.add_row("Capital", "", "", usd(sum(pool.capex_usd for pool in bought)), style="bold")

@@ -108,17 +108,17 @@ def _by(factor: float) -> str:
     return f"{abs(factor - 1):.0%} {'more' if factor > 1 else 'less'}"
 
 
-def condition(turn: Turn, best: BuyOption) -> str:
+def condition(turn: Turn) -> str:
     """What follows "if"."""
     if turn.of:
         return f"{_price(turn.of)} costs {_by(turn.value)}"
     if turn.cause == "rents":
         return f"hourly rents and APIs come to cost {_by(turn.value)}"
     if turn.cause == "work":
-        held = next((pool.utilization for pool in best.pools if pool.utilization), None)
-        idle = f", so that held chips are only about {held * turn.value:.0%} used" if held else ""
+        busy = turn.utilization
+        idle = f", so that held chips are about {busy:.0%} used" if busy else ""
         than = "as" if turn.value >= 2 else "than"
-        return f"there is {_by(turn.value)} work {than} planned{idle if turn.value < 1 else ''}"
+        return f"there is {_by(turn.value)} work {than} planned{idle}"
     if turn.cause == "growth":
         pace = "faster" if turn.value > 0 else "slower"
         return f"traffic grows {abs(turn.value) * 100:.0f} points a year {pace} than planned"
@@ -128,11 +128,11 @@ def condition(turn: Turn, best: BuyOption) -> str:
 
 
 def flip_line(turn: Turn, plan: BuyPlan) -> str:
-    return f"If {condition(turn, plan.best)}, {in_brief(plan.options[turn.rival or 0])} is cheaper."
+    return f"If {condition(turn)}, {in_brief(plan.options[turn.rival or 0])} is cheaper."
 
 
 def risk_line(turn: Turn, plan: BuyPlan) -> str:
-    cause = f"If {condition(turn, plan.best)}"
+    cause = f"If {condition(turn)}"
     if turn.rival is not None:
         rival = in_brief(plan.options[turn.rival])
         return f"{cause}, {rival} would have cost {usd(turn.usd)} less."
