@@ -1,6 +1,7 @@
 """The solver and the search, against brute force on made-up needs and prices."""
 
 import math
+import os
 import random
 from dataclasses import dataclass
 from functools import cache
@@ -8,6 +9,7 @@ from itertools import combinations, product
 
 import numpy as np
 import pytest
+from scipy.optimize import milp
 
 from podwright.buying.market import PLACES, Lot
 from podwright.buying.mix import Rules, bound_of, cheapest_mix
@@ -190,6 +192,36 @@ def test_bounds_lose_no_winner_and_a_second_chip_must_save_its_share(seed):
     )
     wanted = two if two < one * (1 - saves) else one
     assert (found[0].value if found else math.inf) == pytest.approx(wanted, rel=5e-5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_replicas_that_are_rounded_last_cost_at_most_a_hundredth_more(seed, monkeypatch):
+    workloads, supplies, calendar, rules = case(seed, 2)
+    exact = cheapest_mix(known(workloads, supplies), supplies, calendar, rules)
+    monkeypatch.setattr("podwright.buying.mix._MOST_EXACT", 0)
+    quick = cheapest_mix(workloads, supplies, calendar, rules)
+    assert exact.value * (1 - 5e-5) <= quick.value <= exact.value * 1.011
+
+
+def test_many_schedules_make_few_periods_and_no_run_loses_a_day():
+    windows = [Windows(range(0, 3600, every), 3) for every in (30, 7, 10, 11, 13, 45, 91)]
+    calendar = Calendar(10, windows, NIGHTS)
+    assert len(calendar.days) <= 100
+    assert calendar.joined[0] == 1
+    for job, each in enumerate(windows):
+        days = np.add.outer(each.first_days, range(3))
+        assert calendar.is_open(job)[calendar.period_of_day[days]].all()
+
+
+def test_the_solver_prints_nothing(monkeypatch, capfd):
+    def noisy(*arguments, **options):
+        os.write(1, b"HighsMipSolverData")
+        return milp(*arguments, **options)
+
+    monkeypatch.setattr("podwright.buying.mix.milp", noisy)
+    bound_of(*case(0, 1))
+    os.write(1, b"the answer")
+    assert capfd.readouterr().out == "the answer"
 
 
 def test_the_nights_are_the_quietest_hours():

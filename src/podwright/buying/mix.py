@@ -6,8 +6,10 @@ a run's start to its deadline: all day, or at night, or in a queue with other sh
 """
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -15,7 +17,7 @@ import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import coo_array
 
-from podwright.base.columns import Floats
+from podwright.base.columns import Flags, Floats
 from podwright.base.errors import NoPlanError
 from podwright.buying.market import PLACES, Lot, Place, Supply
 from podwright.buying.needs import HOURS, Calendar, Need, Run, Workload
@@ -23,6 +25,7 @@ from podwright.buying.needs import HOURS, Calendar, Need, Run, Workload
 Row = dict[int, float]  # a coefficient for each variable
 
 _GAP = 1e-5  # of the total, within which a mix counts as the cheapest
+_MOST_EXACT, _WIDE_GAP = 500, 0.01  # counts of replicas, and the gap of a program with more
 _MOST_S = 60
 _SOLVED, _INFEASIBLE = 0, 2
 
@@ -83,20 +86,28 @@ class _Matrix:
         self.whole.append(whole)
         return len(self.costs) - 1
 
-    def solve(self, *, whole: bool) -> tuple[float, Floats] | None:
+    def solve(
+        self, whole: Flags | bool, least: Floats | float = 0, gap: float = _GAP
+    ) -> tuple[float, Floats] | None:
+        """Of the variables that should be whole, only those that are `whole` must."""
         if any(low > 0 and not row for row, low, _ in self.rows):
             return None
         entries = [(at, *each) for at, (row, _, _) in enumerate(self.rows) for each in row.items()]
         rows, columns, values = zip(*entries, strict=True)
         matrix = coo_array((values, (rows, columns)), (len(self.rows), len(self.costs)))
         _, lows, highs = zip(*self.rows, strict=True)
-        found = milp(
-            self.costs,
-            integrality=np.array(self.whole) & whole,
-            bounds=Bounds(0, np.inf),
-            constraints=LinearConstraint(matrix, lows, highs),
-            options={"mip_rel_gap": _GAP, "time_limit": _MOST_S, "presolve": whole},
-        )
+        with _silenced():
+            found = milp(
+                self.costs,
+                integrality=np.array(self.whole) & whole,
+                bounds=Bounds(least, np.inf),
+                constraints=LinearConstraint(matrix, lows, highs),
+                options={
+                    "mip_rel_gap": gap,
+                    "time_limit": _MOST_S,
+                    "presolve": bool(np.any(whole)),
+                },
+            )
         if found.status not in (_SOLVED, _INFEASIBLE):
             raise NoPlanError(
                 f"The solver proved no mix the cheapest within {_MOST_S} s. Give fewer years, or "
@@ -104,6 +115,21 @@ class _Matrix:
                 {"options": []},
             )
         return (found.fun, found.x) if found.status == _SOLVED else None
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """HiGHS prints a line of debugging past Python's stdout, where it would spoil --json."""
+    kept = None
+    with suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        kept = os.dup(1)  # which may be closed
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        yield
+    finally:
+        if kept is not None:
+            os.dup2(kept, 1)
+            os.close(kept)
 
 
 def bound_of(
@@ -159,7 +185,7 @@ class _Program:
             self.matrix.rows.append((row, 0, getattr(rules, name)))
 
     def solved(self) -> Mix | None:
-        if (found := self.matrix.solve(whole=True)) is None:
+        if (found := self._solution()) is None:
             return None
         counts = found[1].round().astype(int).tolist()
         choices = tuple(next(c for at, c in own.items() if counts[at]) for own in self.choices)
@@ -169,6 +195,19 @@ class _Program:
             lots={lot: counts[at] for lot, at in self.lots.items() if counts[at]},
             uses=(*self._services(counts), *self._jobs(choices)),
         )
+
+    def _solution(self) -> tuple[float, Floats] | None:
+        """Many counts of replicas are best rounded after all else is chosen, which costs little."""
+        if len(self.replicas) > _MOST_EXACT:
+            is_whole = np.array(self.matrix.whole)
+            is_whole[[variable for variable, *_ in self.replicas]] = False
+            if (bound := self.matrix.solve(is_whole)) is None:
+                return None
+            found = self.matrix.solve(True, bound[1].round() * is_whole, _WIDE_GAP / 10)
+            if found and found[0] <= bound[0] * (1 + _WIDE_GAP):
+                return found
+            return self.matrix.solve(True, gap=_WIDE_GAP)
+        return self.matrix.solve(True)
 
     def _variable(self, usd: float) -> int:
         return self.matrix.variable(usd if self.rules.goal == "usd" else 0)

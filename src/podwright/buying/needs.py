@@ -22,6 +22,7 @@ from podwright.economics.token_prices import ApiBill
 HOURS = 24
 DAYS_PER_YEAR = HOURS_PER_YEAR // HOURS
 NIGHTS = (8, 16)  # hours a day, in which a job may have the chips that serving leaves
+_MOST_PERIODS = 100
 
 
 class Replicas(NamedTuple):
@@ -136,15 +137,32 @@ class Calendar:
     nights: dict[int, Flags]  # by their length, which hours they hold. The whole day is among them
 
     @cached_property
-    def _table(self) -> tuple[Ints, Ints]:
+    def _table(self) -> tuple[Ints, Ints, list[int]]:
         days = np.arange(self.years * DAYS_PER_YEAR)
         rows = np.zeros((1 + len(self.windows), len(days)), np.int64)
         rows[0] = days // DAYS_PER_YEAR
         for row, windows in zip(rows[1:], self.windows, strict=True):
             for first in windows.first_days if windows else ():
                 row[first : first + math.ceil(windows.deadline_days if windows else 0)] = 1
-        periods, of_day = np.unique(rows, axis=1, return_inverse=True)
-        return periods, of_day.ravel()
+        # Each job with gaps of its own doubles the periods. The shortest gaps are worth least.
+        gaps = {
+            at: each.first_days.step - math.ceil(each.deadline_days)
+            for at, each in enumerate(self.windows)
+            if each and each.first_days[1:]
+        }
+        left, joined = sorted(filter(gaps.get, gaps), key=gaps.__getitem__), list[int]()
+        while True:
+            periods, of_day = np.unique(rows, axis=1, return_inverse=True)
+            if periods.shape[1] <= _MOST_PERIODS or not left:
+                return periods, of_day.ravel(), joined
+            joined.append(left.pop(0))
+            open_days = np.flatnonzero(rows[1 + joined[-1]])
+            rows[1 + joined[-1], open_days[0] : open_days[-1]] = 1
+
+    @property
+    def joined(self) -> list[int]:
+        """The jobs that keep held chips between their runs too, so that the periods are few."""
+        return self._table[2]
 
     @property
     def period_of_day(self) -> Ints:

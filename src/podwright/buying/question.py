@@ -119,12 +119,18 @@ def question_of(scenario: Scenario) -> Question:
         )
     if "second_chip_saves" in options and len(workloads) < 2:
         notes.append("--second-chip-saves has no effect with fewer than two workloads.")
+    calendar = Calendar(years, [each.windows for each in workloads], nights)
+    if joined := [scenario.tables[index].name for index in calendar.joined]:
+        notes.append(
+            f"So many schedules take too long to mesh. So on held chips, {listed(joined)} would "
+            "also keep them between runs."
+        )
     return Question(
         tables=scenario.tables,
         workloads=tuple(workloads),
         market=market,
         rules=rules,
-        calendar=Calendar(years, [each.windows for each in workloads], nights),
+        calendar=calendar,
         second_chip_saves=second_saves,
         profile=profile,
         files=_only(options, "profile", "prices"),
