@@ -1,5 +1,6 @@
 """The solver and the search, against brute force on made-up needs and prices."""
 
+import ctypes
 import math
 import os
 import random
@@ -213,13 +214,15 @@ def test_many_schedules_make_few_periods_and_no_run_loses_a_day():
         assert calendar.is_open(job)[calendar.period_of_day[days]].all()
 
 
+@pytest.mark.skipif(os.name != "posix", reason="It needs the C library.")
 def test_the_solver_prints_nothing(monkeypatch, capfd):
     def noisy(*arguments, **options):
-        os.write(1, b"HighsMipSolverData")
+        ctypes.CDLL(None).printf(b"HighsMipSolverData")
         return milp(*arguments, **options)
 
     monkeypatch.setattr("podwright.buying.mix.milp", noisy)
     bound_of(*case(0, 1))
+    ctypes.CDLL(None).fflush(None)
     os.write(1, b"the answer")
     assert capfd.readouterr().out == "the answer"
 

@@ -25,6 +25,18 @@ def test_the_winner_is_that_chips_own_answer_and_beats_the_others(anywhere):
     assert all(each.days_range[1] <= 10 for each in anywhere.options)
 
 
+def test_a_quote_of_today_leaves_the_table_current_and_a_named_loser_is_named(anywhere, tmp_path):
+    (tmp_path / "mine.csv").write_text("kind,item,usd,terms,date\nrent,h100,9,on-demand,2035-01\n")
+    found = plan_campaign("llama-3.2-1b", ["any", "t4"], **JOB, prices=tmp_path / "mine.csv")
+    assert found.options[0] == anywhere.options[0]
+    assert any(note.startswith("t4") for note in found.notes)
+
+
+def test_a_deadline_that_no_size_meets_still_finds_the_fastest():
+    tried = try_for_deadline(COUNTS, 4096, 1, lambda chips: 1000 / chips + chips / 4)
+    assert min(tried, key=tried.get) == 64
+
+
 @pytest.mark.slow
 def test_plan_and_compare_agree_with_it(anywhere):
     found = plan("llama-3.2-1b", "any", **JOB)

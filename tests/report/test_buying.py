@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -36,7 +37,8 @@ def test_the_screen_starts_with_the_purchase(plan, capsys):
 
 
 def test_the_first_screen_has_no_flag_and_it_prints_on_two_pages(plan, browser, tmp_path):  # noqa: F811
-    write_report(plan, tmp_path / "board.html")
+    warnings = tuple(f"Warning {n}: {'so many words ' * 12}" for n in range(16))
+    write_report(replace(plan, warnings=warnings), tmp_path / "board.html")
     with opened_report(browser, tmp_path / "board.html") as tab:
         box = tab.locator(".abreast").bounding_box()
         assert box["y"] + box["height"] <= 900
@@ -44,6 +46,7 @@ def test_the_first_screen_has_no_flag_and_it_prints_on_two_pages(plan, browser, 
         for part in ("#answer", "#risks", "#brief"):
             assert "--" not in tab.locator(part).inner_text()
         assert "<b>chat</b>" in tab.locator("#engineers").inner_text()
+        assert "Warning 15" in tab.locator("#engineers").inner_text()
         for paper in ("A4", "Letter"):
             assert len(re.findall(rb"/Type\s*/Page\b", tab.pdf(format=paper))) == 2
         tab.set_viewport_size({"width": NARROW, "height": 900})

@@ -11,7 +11,7 @@ from podwright.base.files import Source
 from podwright.base.ranges import Figure
 from podwright.base.units import HOURS_PER_YEAR
 from podwright.economics.constants import constant
-from podwright.economics.contest import outdated
+from podwright.economics.contest import outdated, outdated_in_catalog
 from podwright.economics.costing import Costing
 from podwright.economics.footprint import Cooling, Racks, racks_for
 from podwright.economics.from_options import costing_for
@@ -225,9 +225,7 @@ def _is_quoted(costing: Costing) -> bool:
 def _old_prices(costings: Sequence[Costing]) -> set[tuple[str, Terms]]:
     """A server's older price counts as current where a recent listing of its chip bears it out."""
     rents = {(c.chip.key, rent.terms): rent for c in costings for rent in c.rents}
-    # A user's quote of today must not make the whole table look old.
-    ours = {" ".join(name): rent for name, rent in rents.items() if rent.basis != "yours"}
-    stale = outdated(ours)
+    stale = outdated_in_catalog({" ".join(name): rent for name, rent in rents.items()})
     old = {name for name in rents if " ".join(name) in stale}
     sales = {str(row): each for row, each in enumerate(packaged_offers()) if each.kind == "buy"}
     recent = [sales[row] for row in sorted(sales.keys() - outdated(sales))]

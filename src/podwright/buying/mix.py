@@ -6,10 +6,8 @@ a run's start to its deadline: all day, or at night, or in a queue with other sh
 """
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -21,6 +19,7 @@ from podwright.base.columns import Flags, Floats
 from podwright.base.errors import NoPlanError
 from podwright.buying.market import PLACES, Lot, Place, Supply
 from podwright.buying.needs import HOURS, Calendar, Need, Run, Workload
+from podwright.buying.silence import silenced
 
 Row = dict[int, float]  # a coefficient for each variable
 
@@ -96,7 +95,7 @@ class _Matrix:
         rows, columns, values = zip(*entries, strict=True)
         matrix = coo_array((values, (rows, columns)), (len(self.rows), len(self.costs)))
         _, lows, highs = zip(*self.rows, strict=True)
-        with _silenced():
+        with silenced():
             found = milp(
                 self.costs,
                 integrality=np.array(self.whole) & whole,
@@ -115,21 +114,6 @@ class _Matrix:
                 {"options": []},
             )
         return (found.fun, found.x) if found.status == _SOLVED else None
-
-
-@contextmanager
-def _silenced() -> Iterator[None]:
-    """HiGHS prints a line of debugging past Python's stdout, where it would spoil --json."""
-    kept = None
-    with suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-        kept = os.dup(1)  # which may be closed
-        os.dup2(nowhere.fileno(), 1)
-    try:
-        yield
-    finally:
-        if kept is not None:
-            os.dup2(kept, 1)
-            os.close(kept)
 
 
 def bound_of(

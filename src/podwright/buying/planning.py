@@ -1,6 +1,7 @@
 """From a site's workloads to the cheapest way to run them, with its rivals and its risks."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -8,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from podwright.base.notes import on_method
-from podwright.base.words import listed
+from podwright.base.words import capitalized, listed
 from podwright.buying.account import Account
 from podwright.buying.market import PLACES, Place, Supply
 from podwright.buying.mix import Mix, Rules
@@ -209,15 +210,15 @@ def _cautions(best: BuyOption, surveyed: BuyOption | None, rules: Rules) -> Iter
 
 
 def _warnings(best: Account, compared: Sequence[Supply]) -> Iterator[str]:
-    question = best.question
+    question, doubts = best.question, defaultdict[str, list[str]](list)
     for table, workload, choice in zip(
         question.tables, question.workloads, best.mix.choices, strict=True
     ):
         if choice.chip and choice.chip not in measured_for(table.kind, question.profile):
             yield f"No run like {table.name} was measured on {choice.chip}."
         if choice.chip:
-            supply = best.supply(choice.chip)
-            yield from map(table.about, workload.warnings(supply, choice.run))
+            for line in workload.warnings(best.supply(choice.chip), choice.run):
+                doubts[table.in_keys(line)].append(table.name)
         elif isinstance(workload, Service) and workload.traffic.targets:
             yield (
                 "An API promises none of your latency targets. private = true keeps a workload "
@@ -228,6 +229,7 @@ def _warnings(best: Account, compared: Sequence[Supply]) -> Iterator[str]:
             price = best.supply(chip).quote(terms)
             yield f"The price of {chip} is no current offer: {price.label}. Get a quote."
     yield from unused_quotes(question, compared)
+    yield from (f"{capitalized(listed(names))}: {line}" for line, names in doubts.items())
 
 
 def unused_quotes(question: Question, compared: Sequence[Supply]) -> Iterator[str]:

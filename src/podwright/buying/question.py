@@ -22,7 +22,7 @@ from podwright.base.units import (
     parse_size,
     parse_usd,
 )
-from podwright.base.words import listed, plural
+from podwright.base.words import capitalized, listed, plural
 from podwright.buying.market import PLACES, Market, Place, market_of
 from podwright.buying.mix import Rules
 from podwright.buying.needs import DAYS_PER_YEAR, HOURS, Calendar, Windows, nights_of
@@ -73,7 +73,7 @@ class Question:
     @property
     def notes(self) -> tuple[str, ...]:
         pairs = zip(self.tables, self.workloads, strict=True)
-        own = (table.about(note) for table, each in pairs for note in each.notes)
+        own = (f"{capitalized(t.name)}: {t.in_keys(n)}" for t, each in pairs for n in each.notes)
         return (*self.site_notes, *own)
 
     @property

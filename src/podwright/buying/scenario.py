@@ -13,7 +13,6 @@ from podwright.base.files import Source, read_toml
 from podwright.base.mentions import in_keywords
 from podwright.base.options import Option, option_in
 from podwright.base.paths import expanded
-from podwright.base.words import capitalized
 from podwright.buying.options import BuyOptions
 from podwright.campaign.options import CampaignOptions
 from podwright.campaign.scenario import check_version, checked_keys, key_name
@@ -64,9 +63,6 @@ class Table:
             yield
         except PodwrightError as error:
             raise InputError(f"{self.origin}: {self.in_keys(error.message)}") from None
-
-    def about(self, remark: str) -> str:
-        return f"{capitalized(self.name)}: {self.in_keys(remark)}"
 
     def in_keys(self, message: str) -> str:
         options = {name: o for name, o in flags_of(self.kind).items() if name not in _OF_THE_SITE}

@@ -324,12 +324,6 @@ class Learning(Planned):
         if quick and days_on(quick) < math.inf:
             guess = quick * days_on(quick) / deadline
         try_for_deadline(sizes, guess, deadline, days_on)
-        # Past what its batch can occupy, a smaller cluster is the faster.
-        while runs and not any(run.is_in_time(deadline) for run in runs):
-            fastest = min(runs, key=lambda run: run.late_days)
-            half = int(fastest.chips) // 2
-            if half not in sizes or days_on(half) >= fastest.late_days:
-                break
         if not any(run.is_in_time(deadline) for run in runs):
             yield Need(is_known=True, why_not=_too_slow(supply.key, runs, pinned))
             return

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 from podwright.base.errors import InputError, NoPlanError, PodwrightError
 from podwright.base.files import Source
-from podwright.base.words import listed
+from podwright.base.words import listed, plural
 from podwright.campaign.cluster_size import Sizes, chosen_among, sized
 from podwright.campaign.limits import Limits
 from podwright.campaign.phases import Planner
 from podwright.campaign.result import Campaign
 from podwright.campaign.totals import Conditions
-from podwright.economics.contest import ChipOption, outdated
+from podwright.economics.contest import ChipOption, outdated_in_catalog
 from podwright.hardware.catalog import all_chips
 from podwright.hardware.load import load_chip
 from podwright.training.measured.nearby import measured_chips
@@ -90,7 +90,15 @@ def contest_of(
         close = _CLOSE * score(found[0])
         found = [(t, sized(t, limits) if score((t, run)) <= close else run) for t, run in found]
     best = sorted(found, key=score)[:CHIPS_SHOWN]
-    return Contest(tuple((str(tried.on), run) for tried, run in best), tuple(notes))
+    shown = tuple((str(tried.on), run) for tried, run in best)
+    losers = (
+        f"{on}: {errors[on].message}"
+        if on in errors
+        else f"{on} is not among the best {len(shown)}."
+        for on in entrants.values()
+        if on not in dict(shown)
+    )
+    return Contest(shown, (*notes, *losers))
 
 
 def _first_look(tried: Sizes, limits: Limits) -> Campaign:
@@ -105,7 +113,7 @@ def _catalog(planner: Planner, conditions: Conditions) -> tuple[list[str], Seque
     measured = {*measured_chips(), *(planner.site.timed_chips if planner.site else ())}
     costings = (conditions.costings[chip.key] for chip in all_chips())
     quotes = {each.chip.key: each.quote for each in costings if each.quote}
-    old = outdated(quotes)
+    old = outdated_in_catalog(quotes)
     keys = [key for key in quotes if key in measured and key not in old]
     own = [key for key, quote in quotes.items() if quote.basis == "yours" and key not in keys]
     return keys, list(_notes(len(keys), own))
@@ -113,8 +121,8 @@ def _catalog(planner: Planner, conditions: Conditions) -> tuple[list[str], Seque
 
 def _notes(searched: int, own: Sequence[str]) -> Iterator[str]:
     yield (
-        f"{searched} chips have both a measured run and a current price, and were compared. A "
-        "further --on adds another."
+        f"It compared the {plural(searched, 'chip')} with both a measured run and a current price. "
+        "In `campaign` and `compare`, a further --on adds another."
     )
     if own:
         yield f"Your price of {listed(own)} counts only with --on {own[0]}: no run was measured."

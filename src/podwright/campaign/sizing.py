@@ -125,6 +125,12 @@ def try_for_deadline(
         if (fastest < math.inf and tried[chips] >= fastest) or len(tried) == _MOST_DOUBLINGS:
             break
         least = max(chips + 1, work / deadline_days / math.sqrt(2) if work < math.inf else 0)
+    # Past what its batch can occupy, a smaller cluster is the faster.
+    while not in_time() and min(tried.values(), default=math.inf) < math.inf:
+        half = min(tried, key=tried.__getitem__) // 2
+        if half in tried or half not in counts:
+            break
+        chip_days(half)
     if not in_time():
         return tried
     # Memory may cost a small cluster more than the network costs a large one.

@@ -48,6 +48,11 @@ def outdated(prices: Mapping[str, Priced]) -> dict[str, str]:
     }
 
 
+def outdated_in_catalog(prices: Mapping[str, Priced]) -> dict[str, str]:
+    """A user's quote of today must not make the whole table look old."""
+    return outdated({name: price for name, price in prices.items() if price.basis != "yours"})
+
+
 def provisos(
     *,
     unmeasured: str | None = None,

@@ -92,6 +92,7 @@ class Brief(NamedTuple):
 
     risks: Sequence[str]
     blocks: Sequence[Block]
+    warnings: Sequence[str]  # in place of the document's, which need not fit on two pages
     rest: Sequence[Block]  # for the engineers
 
 

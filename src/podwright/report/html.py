@@ -79,11 +79,12 @@ def render_html(page: Document, command: str | None = None) -> str:
     own_script = (files(__package__) / "templates" / "page.js").read_text("utf-8")
     scripts = [get_plotlyjs(), own_script] if page.charts else []
     drawn = {"config": CONFIG, "figures": [chart.figure for chart in page.charts]}
+    brief = page.brief
     return (
         templates()
         .get_template("page.html")
         .render(
-            page=replace(page, details=page.brief.rest) if page.brief else page,
+            page=replace(page, details=brief.rest, warnings=brief.warnings) if brief else page,
             prose=prose,
             command=command,
             charts=page.charts,

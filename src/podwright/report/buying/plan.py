@@ -35,7 +35,7 @@ from podwright.report.document import (
 from podwright.report.sources import chip_figures, price_citations
 from podwright.report.text import sentence
 
-_RISKS_SHOWN, _FLIPS_SHOWN = 3, 3
+_RISKS_SHOWN, _FLIPS_SHOWN, _WARNINGS_SHOWN = 3, 3, 4
 _SURE = 0.5
 
 
@@ -48,6 +48,7 @@ def document(plan: BuyPlan) -> Document:
     money, binding, ways = list(tables.money_rows(best)), [*_binding(plan)], [*_ways(plan)]
     work, options = tables.workload_rows(best), tables.options_table(plan)
     turns = [*under("Flips", flips[:2]), *under("Risks", risks[:_RISKS_SHOWN])]
+    printed, unprinted = plan.warnings[:_WARNINGS_SHOWN], plan.warnings[_WARNINGS_SHOWN:]
     basis = [
         list(tables.planner_rows(best)),
         tables.catalog_rows(plan.chips_compared, plan.left_out),
@@ -65,7 +66,13 @@ def document(plan: BuyPlan) -> Document:
         brief=Brief(
             risks=risks[:_RISKS_SHOWN] or ["None that was priced changes the cost."],
             blocks=[*held, [*money, *binding, *ways, *under("Flips", flips[:_FLIPS_SHOWN])]],
-            rest=[work, options, _more(flips[_FLIPS_SHOWN:], risks), *basis],
+            warnings=[*printed, *["The engineers' part has more."] * bool(unprinted)],
+            rest=[
+                [*work, *under("Beware", unprinted)],
+                options,
+                _more(flips[_FLIPS_SHOWN:], risks),
+                *basis,
+            ],
         ),
         warnings=plan.warnings,
         next_step="--report board.html writes it up, and --out plans saves each workload's plan.",
