@@ -114,7 +114,7 @@ def test_an_older_version_is_read():
     ("content", "cause"),
     [
         ({}, "not a Podwright plan"),
-        (versioned("profile", 1, {}), "not a Podwright plan"),
+        (versioned("profile", 1, {}), "not a Podwright plan. It is a 'podwright-profile'"),
         (versioned("plan", 3, {}), "version 3, .* up to version 2. Upgrade"),
         *((versioned("plan", version, {}), "damaged") for version in (None, 0, True, "1", [1])),
     ],

@@ -126,8 +126,11 @@ def versioned(kind: str, version: int, body: dict[str, Any]) -> dict[str, Any]:
 def unversioned(kind: str, newest: int, content: dict[str, Any], origin: str) -> dict[str, Any]:
     """The body of a stored file, after checking that this release can read it."""
     body = dict(content)
-    if body.pop("format", None) != f"podwright-{kind}":
-        raise InputError(f"{origin} is not a Podwright {kind}. Give a file that `--out` wrote.")
+    if (found := body.pop("format", None)) != f"podwright-{kind}":
+        cure = "Give a file that `--out` wrote."
+        if str(found).startswith("podwright-"):
+            cure = f"It is a {quoted(found)}. Give it to the command that saved it."
+        raise InputError(f"{origin} is not a Podwright {kind}. {cure}")
     version = body.pop("version", None)
     if type(version) is not int or version < 1:
         raise InputError(

@@ -8,7 +8,7 @@ from podwright.base.errors import InputError
 from podwright.base.files import Source
 from podwright.base.ranges import Range, combined, factors_of, scaled
 from podwright.base.results import Printed, Result, shown_fields
-from podwright.base.units import GIB, JOULES_PER_MWH
+from podwright.base.units import GIB, JOULES_PER_MWH, SECONDS_PER_HOUR
 from podwright.diffusion.fleet import Demand, replicas_needed, response_s
 from podwright.diffusion.job import GenerationLayout
 from podwright.diffusion.measured.doubts import trust_in
@@ -21,8 +21,6 @@ from podwright.economics.footprint import footprint
 from podwright.economics.quotes import Quote
 from podwright.model.counts import forward_flops
 from podwright.profile.profile import Calibration, Profile
-
-_HOUR_S = 3600
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,7 +160,7 @@ def option_of(
 
     made_per_s = min(rate or capacity, capacity)
     busy = made_per_s / capacity * replicas * each / chips
-    quote, chip_hours = bill(costing, 1, 1, busy).quote, chips / made_per_s / _HOUR_S
+    quote, chip_hours = bill(costing, 1, 1, busy).quote, chips / made_per_s / SECONDS_PER_HOUR
     mwh = footprint(costing, 1, 1, busy).energy_mwh
     usd = usd_range = None
     if quote:

@@ -24,7 +24,7 @@ from podwright.diffusion.job import (
 )
 from podwright.diffusion.search import Pins
 from podwright.evidence.rows import ModelFinder, Skipped, read_rows, require, year_of
-from podwright.evidence.tables import packaged_rows
+from podwright.evidence.tables import with_series
 from podwright.hardware.accelerator import MAX_CHIPS
 from podwright.hardware.cluster import Cluster
 from podwright.hardware.load import load_cluster
@@ -114,8 +114,7 @@ def is_diffusion_table(path: Path) -> bool:
 @cache
 def packaged_diffusion_runs() -> DiffusionTable:
     table = read_diffusion_runs(data_folder("podwright.evidence") / "diffusion/runs.csv")
-    series = {row["source"]: row["series"] for row in packaged_rows("diffusion/sources.csv")}
-    return replace(table, runs=tuple(replace(run, series=series[run.source]) for run in table.runs))
+    return replace(table, runs=with_series(table.runs, "diffusion"))
 
 
 def read_diffusion_runs(path: Path) -> DiffusionTable:

@@ -182,7 +182,7 @@ def lacking(job: Job, builds: Collection[str]) -> list[str]:
 def _outline(model: ModelSpec) -> list[str]:
     """What keeps it from being one stack of attention and MLPs."""
     if model.kind != "decoder":
-        return [f"the {model.kind} architecture"]
+        return ["a denoiser" if model.pipeline else f"the {model.kind} architecture"]
     if len(model.towers) > 1:
         return ["a vision tower (--images)"]
     known = Attention | LatentAttention | Mlp | Experts

@@ -130,9 +130,10 @@ def _verdict(result: GenerationPlan) -> str:
         if result.batch > 1:
             return f"A batch of {result.batch} takes {seconds(best.latency_s)} on {on}. It fits."
         return f"{_an_output(result).capitalize()} takes {seconds(best.latency_s)} on {on}{cost}."
-    rate = f"{count(demand.rate_per_s)} {_output(result)}s a second"
+    rate = f"{count(demand.rate_per_s)} {_output(result)}{'s' * (demand.rate_per_s != 1)} a second"
     if best.response_s is None:
-        return f"{rate} overload {chips}, which can make {count(best.outputs_per_s)}."
+        verb = "overloads" if demand.rate_per_s == 1 else "overload"
+        return f"{rate} {verb} {chips}, which can make {count(best.outputs_per_s)}."
     each = f", at {usd(best.usd_per_output)} each" if best.usd_per_output else ""
     return (
         f"{chips} can make {rate}{each}, and {demand.percentile:g}% of them within "

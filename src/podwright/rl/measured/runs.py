@@ -11,7 +11,7 @@ from podwright.base.files import data_folder
 from podwright.base.table import Row, read_table
 from podwright.base.units import parse_share, parse_size
 from podwright.evidence.rows import ModelFinder, Skipped, read_rows, require, year_of
-from podwright.evidence.tables import packaged_rows
+from podwright.evidence.tables import with_series
 from podwright.hardware.cluster import Cluster
 from podwright.hardware.load import load_cluster
 from podwright.model.adapters import MAX_RANK
@@ -92,8 +92,7 @@ def is_rl_table(path: Path) -> bool:
 @cache
 def packaged_rl_runs() -> RlTable:
     table = read_rl_runs(data_folder("podwright.evidence") / "rl/runs.csv")
-    series = {row["source"]: row["series"] for row in packaged_rows("rl/sources.csv")}
-    return replace(table, runs=tuple(replace(run, series=series[run.source]) for run in table.runs))
+    return replace(table, runs=with_series(table.runs, "rl"))
 
 
 def read_rl_runs(path: Path) -> RlTable:

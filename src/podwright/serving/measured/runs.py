@@ -11,7 +11,7 @@ from podwright.base.files import data_folder
 from podwright.base.table import Row, read_table
 from podwright.base.units import parse_share, parse_size
 from podwright.evidence.rows import ModelFinder, Skipped, read_mappings, read_rows, require, year_of
-from podwright.evidence.tables import packaged_rows
+from podwright.evidence.tables import with_series
 from podwright.hardware.load import load_cluster
 from podwright.model.spec import ModelSpec
 from podwright.profile.releases import GENERIC
@@ -130,8 +130,7 @@ def _telling_columns(path: Path) -> set[str]:
 @cache
 def packaged_serving_runs() -> ServingTable:
     table = read_serving_runs(data_folder("podwright.evidence") / "serving/runs.csv")
-    series = {row["source"]: row["series"] for row in packaged_rows("serving/sources.csv")}
-    return replace(table, runs=tuple(replace(run, series=series[run.source]) for run in table.runs))
+    return replace(table, runs=with_series(table.runs, "serving"))
 
 
 def read_serving_runs(path: Path) -> ServingTable:
