@@ -169,6 +169,14 @@ def test_a_later_purchase_is_not_made_if_the_growth_stays_away():
     assert not [each for each in grown.flips if each.cause == "growth" and -0.4 <= each.value < 0]
 
 
+def test_less_work_never_flips_to_a_larger_purchase():
+    tables = {"serve": CHAT | {"rate": 400, "growth": "25%"}, "train": TRAIN | {"every": "month"}}
+    plan = buy(tables, on="mi300x", years=4)
+    less = [each for each in plan.flips if each.cause == "work" and each.value < 1]
+    assert less
+    assert all(plan.options[each.rival].capex_usd < plan.best.capex_usd for each in less)
+
+
 def test_less_work_first_spares_what_is_rented_beside_the_held_chips():
     plan = buy({"serve": CHAT | {"rate": 300}}, on="h100", years=5, capex="400k")
     pools = by_terms(plan.best)
@@ -292,6 +300,7 @@ def test_a_chip_without_runs_or_a_current_price_takes_part_only_if_asked():
             },
             "h100",
         ),
+        ({"rl": RL | {"prompts": 256, "output_tokens": 400, "lora": 8, "steps": 100}}, "b200"),
         ({"serve": CHAT | {"rate": 5, "busy_hours": 8}}, "l40s"),
         pytest.param({"serve": DAY, "train": TRAIN | {"lora": 8}}, "any", marks=pytest.mark.slow),
     ],

@@ -11,6 +11,7 @@ import numpy as np
 from podwright.base.columns import Column, Floats
 from podwright.base.ranges import Range, factors_of
 from podwright.buying.account import Account, Price, Worlds
+from podwright.buying.market import Lot
 from podwright.buying.needs import HOURS
 from podwright.buying.workloads import Service
 from podwright.economics.constants import constant
@@ -86,7 +87,7 @@ def chances_of(account: Account) -> list[float | None]:
 def flips_of(accounts: Sequence[Account]) -> list[Turn]:
     """For each cause, the least turn each way after which the first is not the cheapest."""
     flips = list[Turn]()
-    holds_other = np.array([each.mix.lots != accounts[0].mix.lots for each in accounts])
+    holds_other = np.array([_today(each) != _today(accounts[0]) for each in accounts])
     causes: list[tuple[Cause, Price | None, Floats, float]] = [
         *(("price", of, _FACTORS, 1) for of in _paid(accounts)),
         ("rents", None, _FACTORS, 1),
@@ -99,7 +100,7 @@ def flips_of(accounts: Sequence[Account]) -> list[Turn]:
         usd = np.array([each.usd_in(worlds) for each in accounts])
         is_beaten, cheapest = usd.min(axis=0) < usd[0] * (1 - 1e-9), usd.argmin(axis=0)
         for side in (is_beaten & (values < planned), is_beaten & (values > planned)):
-            # What is only rented can be changed later, so a way that holds other chips comes first.
+            # All else can be changed later, so a way that signs for other chips today comes first.
             other = side & holds_other[cheapest]
             if len(rows := np.flatnonzero(side if of and not other.any() else other)):
                 row = rows[np.abs(values[rows] - planned).argmin()]
@@ -130,7 +131,7 @@ def risks_of(accounts: Sequence[Account]) -> list[Turn]:
     for cause, of, value in turns:
         worlds = _worlds(accounts, cause, np.array([value]), of)
         usd = [float(each.usd_in(worlds)[0]) for each in accounts]
-        # One may still turn to any option that holds all that this one does.
+        # One may still turn to any option that holds all that this one signs for today.
         least_usd = min(own for own, each in zip(usd, accounts, strict=True) if _holds(each, best))
         more_usd, regret_usd = least_usd - best.total_usd, least_usd - min(usd)
         rival = usd.index(min(usd)) if regret_usd > max(more_usd, 0) * (1 + 1e-9) else None
@@ -166,8 +167,12 @@ def _worlds(accounts: Sequence[Account], cause: Cause, values: Floats, of: Price
     return Worlds(count=count, work=work)
 
 
+def _today(account: Account) -> dict[Lot, int]:
+    return {lot: count for lot, count in account.mix.lots.items() if not lot.years.start}
+
+
 def _holds(one: Account, other: Account) -> bool:
-    return all(one.mix.lots.get(lot, 0) >= count for lot, count in other.mix.lots.items())
+    return all(one.mix.lots.get(lot, 0) >= count for lot, count in _today(other).items())
 
 
 def _drifts(of: Price) -> bool:
