@@ -4,7 +4,8 @@ import pytest
 
 from podwright import diagnose, export, plan_serving
 from podwright.base.errors import InputError
-from podwright.report.server_diagnosis import document
+from podwright.report.diagnosis.server import document
+from podwright.report.html import render_html
 from tests.frameworks.serving.logs import DATA, vllm_log
 from tests.messages import raises
 
@@ -119,6 +120,12 @@ def test_a_sound_server_has_no_cause_but_rounding(diagnosed):
     assert (found.fit, found.cause) == ("safe", None)
     assert all(each.quality for each in found.suggestions)
     assert not found.unmodelled
+
+
+def test_a_page_lists_the_changes_once(diagnosed):
+    found = diagnosed("vllm serve llama-3-8b --enforce-eager", "1xh100")
+    assert render_html(document(found)).count("Single changes") == 1
+    assert found.to_records()[0]["Change"] == found.suggestions[0].words
 
 
 def test_a_full_cache_is_the_cause_though_narrow_weights_gain_more(diagnosed):

@@ -22,6 +22,7 @@ from podwright.diagnosis.findings import (
 from podwright.diagnosis.options import DiagnosisOptions
 from podwright.diagnosis.verdict import (
     NO_VERDICT,
+    Diagnosed,
     Withheld,
     known_anyway,
     why_withheld,
@@ -83,21 +84,12 @@ class Suggestion:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Diagnosis(Result, shown_by="training.diagnosis"):
-    file: str
-    framework: str
-    model: str
-    cluster: str
-    fit: Fit | None  # None where a setting that is not priced could overturn it
-    withheld: Withheld | None  # then, why, and what is known
+class Diagnosis(Diagnosed, Result, shown_by="diagnosis.training"):
     findings: tuple[Finding, ...]  # the gravest first
     suggestions: tuple[Suggestion, ...]  # best first, and cures for memory before those for speed
-    understood: tuple[Setting, ...]
-    unmodelled: tuple[str, ...]  # settings that bear on speed or memory, and are not priced
     overflow: Overflow | None  # unless the fit is safe
     measured_s: float | None
     measured: Timing | None  # against the expected range
-    notes: tuple[str, ...]
     estimate: Estimate | None  # None where the verdict is withheld
 
 

@@ -11,7 +11,7 @@ from podwright.base.paths import expanded
 from podwright.base.results import Result
 from podwright.diagnosis.diagnosis import seconds_measured
 from podwright.diagnosis.rl_changes import RlSuggestion, fit_of, suggestions_for
-from podwright.diagnosis.verdict import Withheld
+from podwright.diagnosis.verdict import Diagnosed, Withheld
 from podwright.economics.from_options import costing_for
 from podwright.frameworks.logs.read import read_log_text
 from podwright.frameworks.read.recipe import Recipe
@@ -32,28 +32,18 @@ from podwright.rl.result import RlPlan, RlPlans, plan_of
 from podwright.rl.rollout import Rollouts
 from podwright.rl.search import Pins
 from podwright.training.question import margin_from
-from podwright.training.trust import Fit
 
 _QUICK_REWARDS = "Rewards are priced as a quick rule. Give a slower one's wait as --reward-time."
 
 
 @dataclass(frozen=True, kw_only=True)
-class RlDiagnosis(Result, shown_by="rl.diagnosis"):
-    file: str
-    framework: str
-    model: str
-    cluster: str
-    fit: Fit | None = None  # None where a setting that is not priced could overturn it
-    withheld: Withheld | None = None
+class RlDiagnosis(Diagnosed, Result, shown_by="diagnosis.rl"):
     estimate: RlPlan | None = None  # the file's own layout
     suggestions: tuple[RlSuggestion, ...] = ()  # single changes, best first
     planned: RlPlans | None = None  # what `plan_rl` finds for the same step
     measured_s: float | None = None
     phases: tuple[dict[str, Any], ...] = ()  # of a log: `name`, `measured_s` and `predicted_s`
-    understood: tuple[Setting, ...]
-    unmodelled: tuple[str, ...]
     warnings: tuple[str, ...]
-    notes: tuple[str, ...]
 
 
 def rl_diagnosis(

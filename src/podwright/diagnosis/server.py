@@ -15,7 +15,7 @@ from podwright.base.words import plural
 from podwright.diagnosis.findings import Cause, Finding
 from podwright.diagnosis.server_changes import Change, Value, changes, what_fills
 from podwright.diagnosis.server_fit import server_fit, starts
-from podwright.diagnosis.verdict import NO_VERDICT, Withheld, why_withheld
+from podwright.diagnosis.verdict import NO_VERDICT, Diagnosed, Withheld, why_withheld
 from podwright.economics.from_options import costing_for
 from podwright.frameworks.read.values import Setting
 from podwright.frameworks.serving.deployment import Deployment, changed, deployment_of
@@ -35,7 +35,6 @@ from podwright.serving.search.chance import trust_in
 from podwright.serving.search.fleets import fleets_on
 from podwright.serving.search.space import Pins
 from podwright.serving.traffic import Load, Targets, Traffic
-from podwright.training.trust import Fit
 
 LEAST_GAIN = 1.03
 _ENDLESS_TOKENS = 2**27
@@ -72,14 +71,8 @@ class ServerSuggestion:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServerDiagnosis(Result, shown_by="server_diagnosis"):
-    file: str
-    framework: str
+class ServerDiagnosis(Diagnosed, Result, shown_by="diagnosis.server"):
     stack: str
-    model: str
-    cluster: str
-    fit: Fit | None = None  # None where a setting that is not priced could overturn it
-    withheld: Withheld | None = None
     cause: Cause | None = None  # what stops it or costs most; None for a sound server
     findings: tuple[Finding, ...] = ()
     suggestions: tuple[ServerSuggestion, ...] = ()  # best first
@@ -89,9 +82,6 @@ class ServerDiagnosis(Result, shown_by="server_diagnosis"):
     figures: Figures | None = None
     measured: Mapping[str, float] | None = None
     is_explained: bool | None = None  # whether that lies inside the expected ranges
-    understood: tuple[Setting, ...]
-    unmodelled: tuple[str, ...]
-    notes: tuple[str, ...]
 
 
 def server_diagnosis(

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from podwright.frameworks.read.setup import Doubt, Needs
+from podwright.frameworks.read.values import Setting
 from podwright.training.estimate import Estimate
+from podwright.training.trust import Fit
 
 NO_VERDICT = "There is no verdict on its fit or its speed: part of this run is not priced."
 
@@ -15,6 +17,21 @@ class Withheld:
     at_least_gib: float | None  # of a chip's memory
     at_most_gib: float | None
     capacity_gib: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosed:
+    """What every kind of diagnosis holds."""
+
+    file: str
+    framework: str
+    model: str
+    cluster: str
+    fit: Fit | None = None  # None where a setting that is not priced could overturn it
+    withheld: Withheld | None = None  # then, why, and what is known
+    understood: tuple[Setting, ...]
+    unmodelled: tuple[str, ...]  # settings that bear on speed or memory, and are not priced
+    notes: tuple[str, ...]
 
 
 def withheld(doubts: Sequence[Doubt], estimate: Estimate) -> Withheld | None:

@@ -120,6 +120,7 @@ class Document:
     brief: Brief | None = None  # in a report, in place of the summary and the details
     draw: Callable[[], Iterable[Chart]] = tuple
     table: Callable[[], Table]
+    summary_has_table: bool = False  # so a page does not show it again
     notes: Sequence[str] = ()  # one screen has all but those `on_method`
     sources: Callable[[], Iterable[Citation]] = tuple
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from podwright.base.words import listed, plural
 from podwright.diagnosis.rl import RlDiagnosis
 from podwright.diagnosis.rl_changes import RlSuggestion
-from podwright.diagnosis.verdict import NO_VERDICT, why_withheld
-from podwright.report.document import Cells, Code, Document, Listing, Row, listing, table_of, under
+from podwright.report.diagnosis.shared import unmodelled_warning, without_verdict
+from podwright.report.document import Cells, Code, Document, Listing, Row, listing, under
 from podwright.report.rl.plan import change_line, charts, layout_lines, phase_table, step_rows
 from podwright.report.text import seconds
 from podwright.rl.planning import LEAST_GAIN, TIGHT
@@ -28,19 +28,10 @@ _TIMERS = {
 
 
 def document(result: RlDiagnosis) -> Document:
-    reasons = result.withheld.reasons if result.withheld else ()
-    others = [text for text in result.unmodelled if text not in reasons]
-    shared = Document(
-        title=f"A diagnosis of {result.file}",
-        question=f"RL under {result.framework} with {result.model} on {result.cluster}",
-        answer=NO_VERDICT,
-        tone="doubtful",
-        details=[_understood(result)],
-        table=lambda: table_of("Single changes, best first", map(_cells, result.suggestions)),
-        notes=result.notes,
-    )
+    changes = map(_cells, result.suggestions)
+    shared = without_verdict(result, f"RL under {result.framework}", _understood(result), changes)
     if result.withheld:
-        return replace(shared, warnings=[*why_withheld(result.withheld), *result.warnings])
+        return replace(shared, warnings=[*shared.warnings, *result.warnings])
     plan = result.estimate
     assert plan
     return replace(
@@ -54,8 +45,8 @@ def document(result: RlDiagnosis) -> Document:
             *([_changes(result)] if result.suggestions else []),
             list(_planned(result, plan)),
         ],
-        warnings=[*result.warnings, *([f"Not modelled: {'; '.join(others)}."] if others else [])],
-        details=[phase_table(plan), _understood(result)],
+        warnings=[*result.warnings, *unmodelled_warning(result)],
+        details=[phase_table(plan), *shared.details],
         draw=lambda: charts(plan),
         next_step="`podwright rl` plans all settings together, and `export` writes them.",
     )

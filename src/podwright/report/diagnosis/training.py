@@ -1,21 +1,20 @@
-"""A diagnosis."""
+"""A diagnosis of a training run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from podwright.base.words import plural
 from podwright.diagnosis.diagnosis import Diagnosis, Suggestion
-from podwright.diagnosis.verdict import NO_VERDICT, known_anyway, why_withheld
+from podwright.diagnosis.verdict import known_anyway
 from podwright.frameworks.read.values import Setting
 from podwright.report.costing import usd
+from podwright.report.diagnosis.shared import TONES, unmodelled, unmodelled_warning, without_verdict
 from podwright.report.document import (
     Cells,
     Code,
     Document,
     Listing,
-    Tone,
     listing,
-    table_of,
     under,
 )
 from podwright.report.text import (
@@ -26,9 +25,7 @@ from podwright.report.text import (
 )
 from podwright.report.training.data import data_warnings, epochs_in_words
 from podwright.training.estimate import Estimate
-from podwright.training.trust import Fit
 
-_TONES: dict[Fit, Tone] = {"safe": "plain", "tight": "doubtful", "over": "bad"}
 _NAMES = {
     "seq_len": "sequence",
     "measured": "measured (s)",
@@ -43,28 +40,16 @@ _ORIGINS = {"file": "file", "flag": "flag", "assumed": "ASSUMED", "derived": "fo
 
 
 def document(diagnosis: Diagnosis) -> Document:
-    estimate, defaults = diagnosis.estimate, ", ".join(_defaults(diagnosis))
-    reasons = diagnosis.withheld.reasons if diagnosis.withheld else ()
-    others = [text for text in diagnosis.unmodelled if text not in reasons]
-    shared = Document(
-        title=f"A diagnosis of {diagnosis.file}",
-        question=f"{diagnosis.framework} with {diagnosis.model} on {diagnosis.cluster}",
-        answer="",
-        details=[
-            _understood(diagnosis),
-            [*under("Defaults", filter(None, [defaults])), *under("Not modelled", others)],
-        ],
-        table=lambda: table_of("Single changes, best first", map(_cells, diagnosis.suggestions)),
-        notes=diagnosis.notes,
-    )
+    estimate, changes = diagnosis.estimate, map(_cells, diagnosis.suggestions)
+    defaults = under("Defaults", filter(None, [", ".join(_defaults(diagnosis))]))
+    shared = without_verdict(diagnosis, diagnosis.framework, _understood(diagnosis), changes)
     if diagnosis.withheld:
         cautions = [each.text for each in diagnosis.findings if each.topic == "caution"]
         return replace(
             shared,
-            answer=NO_VERDICT,
-            tone="doubtful",
             how_sure=list(known_anyway(diagnosis.withheld)),
-            warnings=[*why_withheld(diagnosis.withheld), *cautions],
+            warnings=[*shared.warnings, *cautions],
+            details=[*shared.details, [*defaults, *under("Not modelled", unmodelled(diagnosis))]],
         )
     assert estimate
     low_s, high_s = map(seconds, estimate.step_time_s_range)
@@ -76,7 +61,7 @@ def document(diagnosis: Diagnosis) -> Document:
     return replace(
         shared,
         answer=next(each.text for each in diagnosis.findings if each.topic == "memory"),
-        tone=_TONES[estimate.fit],
+        tone=TONES[estimate.fit],
         how_sure=[
             f"A step should take {seconds(estimate.step_time_s)} (80% range {low_s} to {high_s}), "
             f"which is {count(estimate.tokens_per_s)} tokens/s and {estimate.mfu:.1%} MFU.",
@@ -88,9 +73,9 @@ def document(diagnosis: Diagnosis) -> Document:
             *data_warnings(estimate),
             *estimate.warnings,
             *([f"The file does not say, so this assumes {', '.join(assumed)}."] if assumed else []),
-            *([f"Not modelled: {'; '.join(others)}."] if others else []),
+            *unmodelled_warning(diagnosis),
         ],
-        details=[_understood(diagnosis), under("Defaults", filter(None, [defaults]))],
+        details=[*shared.details, defaults],
         next_step=_next_step(diagnosis.suggestions, fits=estimate.fits),
     )
 

@@ -5,13 +5,11 @@ from dataclasses import replace
 
 from podwright.base.words import plural
 from podwright.diagnosis.server import Figures, ServerDiagnosis, ServerSuggestion
-from podwright.diagnosis.verdict import NO_VERDICT, why_withheld
-from podwright.report.document import Cells, Code, Document, Listing, Tone, listing, table_of
+from podwright.report.diagnosis.shared import TONES, unmodelled_warning, without_verdict
+from podwright.report.document import Cells, Code, Document, Listing, listing
 from podwright.report.serving.replica import ms
 from podwright.report.text import digits
-from podwright.training.trust import Fit
 
-_TONES: dict[Fit, Tone] = {"safe": "plain", "tight": "doubtful", "over": "bad"}
 _CAUSES = {
     "eager": "Eager mode holds",
     "batch limit": "The batch limit holds",
@@ -33,26 +31,15 @@ _GAINS = {"capacity": "the capacity", "throughput": "the throughput", "latency":
 
 
 def document(diagnosis: ServerDiagnosis) -> Document:
-    reasons = diagnosis.withheld.reasons if diagnosis.withheld else ()
-    others = [text for text in diagnosis.unmodelled if text not in reasons]
-    unread = [f"Not modelled: {'; '.join(others)}."] if others else []
-    shared = Document(
-        title=f"A diagnosis of {diagnosis.file}",
-        question=f"{diagnosis.stack} with {diagnosis.model} on {diagnosis.cluster}",
-        answer=NO_VERDICT,
-        tone="doubtful",
-        details=[_understood(diagnosis)],
-        table=lambda: table_of("Single changes, best first", map(_cells, diagnosis.suggestions)),
-        notes=diagnosis.notes,
-    )
+    unread, changes = unmodelled_warning(diagnosis), map(_cells, diagnosis.suggestions)
+    shared = without_verdict(diagnosis, diagnosis.stack, _understood(diagnosis), changes)
     if diagnosis.withheld or not diagnosis.fit:
-        why = why_withheld(diagnosis.withheld) if diagnosis.withheld else []
-        return replace(shared, warnings=[*why, *unread])
+        return replace(shared, warnings=[*shared.warnings, *unread])
     memory, *findings = diagnosis.findings
     now, best = diagnosis.figures, next(iter(diagnosis.suggestions), None)
     against = [each.text for each in findings if each.topic == "measured"]
     rows = [(_LABELS[each.topic], each.text) for each in findings if each.topic != "measured"]
-    tone = _TONES[diagnosis.fit]
+    tone = TONES[diagnosis.fit]
     return replace(
         shared,
         answer=_answer(diagnosis) if now else memory.text,
