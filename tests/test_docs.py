@@ -65,6 +65,14 @@ def test_the_readme_shows_what_its_command_prints():
     assert " ".join(blocks("README.md", "text")[0].split()) in screen
 
 
+@pytest.mark.slow
+def test_the_readmes_tasks_need_no_file_of_the_repository():
+    shutil.rmtree("examples")
+    Path("site.toml").write_text(blocks("README.md", "toml")[0])
+    Path("chats.jsonl").write_text('{"prompt": "Hello", "completion": "Good day."}\n' * 64)
+    test_commands_succeed("README.md")
+
+
 def test_the_index_leads_to_every_page():
     index = (ROOT / "docs/README.md").read_text("utf-8")
     names = (page.relative_to(ROOT / "docs").as_posix() for page in PAGES)

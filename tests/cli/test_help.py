@@ -30,6 +30,19 @@ def test_each_command_has_examples_that_parse_and_its_group_lists_one(name):
         command.make_context(name, shlex.split(example)[1 + len(name.split()) :])
 
 
+def test_no_example_needs_a_file_of_the_repository():
+    assert [name for name, command in COMMANDS.items() if "examples/" in command.help] == []
+
+
+def test_help_keeps_its_brackets(cli):
+    assert "[[serve]]" in cli("buy --help").stdout
+
+
+def test_model_alone_lists_the_presets(cli):
+    assert {"llama-3-8b", "flux.1-dev"} <= set(cli("model").stdout.split())
+    assert "--out needs a model" in cli("model --out spec.toml").stderr
+
+
 @pytest.mark.parametrize("name", ["", "pod", "plan"])
 def test_a_switch_shows_no_type(cli, name):
     screen = cli(f"{name} --help").stdout

@@ -133,7 +133,7 @@ def test_a_large_data_set_is_sampled_and_keeps_its_longest(tmp_path, monkeypatch
     monkeypatch.setattr(read, "COUNTED_WHOLE_CHARS", 0)
     monkeypatch.setattr(read, "_BAND_CHARS", 2**15)
     found = lengths(path)
-    assert "of the 20,001 samples were counted" in found.notes[0]
+    assert "of the 20,001 samples, drawn" in found.notes[0]
     assert (sum(count for _, count in found.samples), found.longest) == (20_001, 9001)
     tokens = sum(n * count for n, count in found.samples)
     assert tokens == pytest.approx(sum(n * count for n, count in exact.items()) + 9001, rel=0.03)
@@ -224,6 +224,17 @@ def test_columns_name_lengths_ids_or_one_side_of_a_pair(tmp_path, folder):
     pair = written(tmp_path, [{"prompt": ASK, "chosen": [SAID], "rejected": [OTHER]}])
     side = lengths(pair, folder, columns="prompt+chosen")
     assert (side.longest, side.shorter) == (chat_tokens(folder, [USER, SAID]), ())
+
+
+def test_keys_that_no_trainer_reads_are_to_be_rewritten(tmp_path):
+    path = tmp_path / "tickets.jsonl"
+    path.write_text('{"ticket": "Help", "reply": "Yes", "text": "Help. Yes"}')
+    own, usual = (
+        read_lengths(path, None, None, vocabulary=10**5, needs_pairs=False, columns=columns).notes
+        for columns in ("ticket+reply", "text")
+    )
+    assert "rewrite ticket and reply" in own[0]
+    assert usual == ()
 
 
 def test_an_estimate_counts_the_reasoning_of_the_last_reply(tmp_path):

@@ -172,6 +172,7 @@ def test_a_saved_plan_comes_back_and_can_be_changed(tmp_path):
         ("flux.1-dev", "h100", {"ttft": "1s"}, "is for language models"),
         ("flux.1-dev", "h100", {"kv_precision": "fp8"}, "is for language models"),
         ("gpt2", "h100", {"steps": 4}, "is no diffusion model"),
+        ("gpt2", "h100", {"latency": "1s"}, "Its targets are"),
         ("flux.1-dev", "8xh100", {"ulysses": 5}, "does not divide the 24 heads"),
         ("flux.1-dev", "8xh100", {"ulysses": 3}, "must divide the chips"),
         ("flux.1-dev", "2xh100", {"cfg_parallel": 2}, "one pass"),

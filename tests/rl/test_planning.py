@@ -210,3 +210,12 @@ def test_each_remedy_fits():
 def test_refusals(options, cause):
     with raises(InputError, match=cause):
         plans(**options)
+
+
+def test_the_range_of_dollars_is_at_the_quoted_price_as_for_a_campaign():
+    lengths = {"input_tokens": 64, "output_tokens": 64, "max_output_tokens": 128}
+    found = plan_rl("smollm2-135m", "1xh100", prompts=8, steps=1000, **lengths)
+    usd_a_day = 24 * found.price.usd_per_chip_hour
+    low, high = (days * usd_a_day for days in found.best.days_range)
+    assert found.best.cost_usd_range_at_quoted_price == pytest.approx((low, high))
+    assert found.best.cost_usd_range[1] > high

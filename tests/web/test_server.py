@@ -139,6 +139,13 @@ def test_an_uploaded_data_set_becomes_the_field_of_lengths(client):
     assert "Unknown kind of file" in client.post("/lengths/py", params=asked, content=rows).text
 
 
+def test_an_upload_takes_the_keys_that_its_error_asks_for(client):
+    upload = {"params": small("plan"), "content": b'{"ticket_tokens": 7, "answer_tokens": 9}'}
+    assert "--columns" in client.post("/lengths/jsonl", **upload).text
+    named = {"Podwright-Columns": "ticket_tokens%2Banswer_tokens"}
+    assert client.post("/lengths/jsonl", **upload, headers=named).text == "1x16"
+
+
 def test_a_teacher_is_only_a_preset(client):
     assert "is no preset" in words_of(
         client.get("/", params=small("plan", teacher="./config.json"))

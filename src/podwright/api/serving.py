@@ -26,6 +26,10 @@ _ON = (
     "A cluster like 8xh100, a bare chip to have the count chosen, or any to search the catalog. "
     "Repeat it to compare."
 )
+_INSTEAD = {
+    "latency": "Its targets are --ttft and --tpot.",
+    "batch": "--max-batch limits its batch.",
+}
 
 
 class AnyServingOptions(ServingOptions, DiffusionOptions):
@@ -68,7 +72,8 @@ def plan_serving(
 
     for name in options:
         if served and name in DiffusionOptions.__annotations__:
-            raise meaningless(served, flag(name), "is no diffusion model")
+            error = meaningless(served, flag(name), "is no diffusion model")
+            raise InputError(f"{error.message} {_INSTEAD[name]}") if name in _INSTEAD else error
     return serving_plan(question_from(spec, chip_names(on), of_text, profile, options))
 
 

@@ -11,7 +11,7 @@ import typer
 
 import podwright
 from podwright.base.errors import InputError
-from podwright.base.options import Option
+from podwright.base.options import Option, flag
 from podwright.base.results import Result
 from podwright.base.words import plural
 from podwright.cli.output import print_json, reported_errors, tell
@@ -97,6 +97,19 @@ def buy(call: Call) -> None:
             tell(f"Saved {plural(1 + len(others), 'plan')} to export, such as {first}.")
     told = sum(each is not None for each in (folder, report, csv)) + len(ledger.replaced)
     call.show(result, told=told)
+
+
+def model(call: Call) -> None:
+    from podwright.model.load import all_presets
+
+    if "model" in call.given:
+        return answer(call)
+    with reported_errors(call.as_json):
+        if others := [name for name in call.given if name != "json" and call.given[name]]:
+            raise InputError(f"{flag(others[0])} needs a model. Give MODEL as well.")
+    if call.as_json:
+        return print_json({"presets": all_presets()})
+    return print(*sorted(all_presets()), sep="\n")
 
 
 def hardware(call: Call) -> None:

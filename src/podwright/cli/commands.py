@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from podwright.api.public import MODEL_HELP
 from podwright.base.options import Option
 from podwright.cli import answers
 from podwright.cli.answers import Call
@@ -91,7 +92,7 @@ PANELS = {
             "buy",
             "buy",
             "What to buy, commit to and rent for a site's workloads, or what some money buys.",
-            ("examples/site.toml --capex 5M --max-power 2MW --years 4", "--capex 5M"),
+            ("--capex 5M --on h100 --on b200", "my-site.toml --capex 5M --max-power 2MW --years 4"),
             run=answers.buy,
             own={"out": Option("FOLDER", "Save each workload's plan in it.")},
         ),
@@ -106,7 +107,7 @@ PANELS = {
             "scale fit",
             "fit_scaling_law",
             "Fit L = E + A/N^alpha + B/D^beta to your runs, each source on its own.",
-            ("examples/scaling_runs.csv --predict 7B:2T",),
+            ("my-losses.csv --predict 7B:2T",),
             saves="law",
         ),
     ),
@@ -170,9 +171,11 @@ PANELS = {
         Command(
             "model",
             "describe_model",
-            "Show a model's shape and its exact counts.",
+            "Show a model's shape and its exact counts, or list the presets.",
             ("qwen3-235b-a22b",),
             saves="TOML spec",
+            run=answers.model,
+            own={"model": Option("MODEL", MODEL_HELP, is_argument=True)},
         ),
         Command(
             "hardware",

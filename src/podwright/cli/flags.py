@@ -82,7 +82,7 @@ def _parameter(each: Flag) -> inspect.Parameter:
     option = each.option
     shared: dict[str, Any] = {
         "metavar": option.metavar,
-        "help": each.help,
+        "help": each.help.replace("[", r"\["),  # or Rich would take [[serve]] for markup
         "show_default": False,
         "autocompletion": _completion(option),
     }

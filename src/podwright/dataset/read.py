@@ -13,7 +13,7 @@ from podwright.base.errors import InputError
 from podwright.base.files import Source
 from podwright.base.table import column_name
 from podwright.base.units import MIB
-from podwright.base.words import plural
+from podwright.base.words import listed, plural
 from podwright.dataset.files import Record, files_in, records_in
 from podwright.dataset.samples import (
     COUNT,
@@ -34,6 +34,7 @@ _BAND = 1.1
 _BAND_CHARS, _LEAST_IN_BAND = 2**17, 8
 _INSPECTED = 100  # samples, for their script and their other keys
 _FOREIGN_SHARE = 0.05  # of the characters
+_READ_BY_TRAINERS = {"text", "messages", "prompt", "completion", "chosen", "rejected"}
 
 
 def read_lengths(
@@ -76,10 +77,15 @@ def read_lengths(
     some = [record for record, _ in weighted[:: len(weighted) // _INSPECTED + 1]]
     if not keys:
         check_all_is_read(((record.fields(), record.where) for record in some), str(path))
+    elif set(keys) - _READ_BY_TRAINERS:
+        notes.append(
+            f"An export does not pass --columns on. Before you launch, rewrite {listed(keys)} as "
+            'keys that its trainer reads, like "messages" or "text".'
+        )
     if (total := sum(weight for _, weight in weighted)) > len(weighted):
         notes.append(
-            f"The tokens of {len(weighted):,} of the {total:,} samples were counted, drawn from "
-            "every size. The others were not checked."
+            f"The lengths rest on {len(weighted):,} of the {total:,} samples, drawn from every "
+            "size. The others were not checked."
         )
     found = tokenizer_for(model, tokenizer)
     if found is None and vocabulary < LARGE_VOCABULARY and _is_foreign(some):

@@ -65,7 +65,13 @@ class RlOptions(CostOptions, total=False):
 
     stack: Annotated[
         str,
-        _software("NAME[:YEAR]", "The framework.", "Stack", "verl", "profile.rl:rl_stack_names"),
+        _software(
+            "NAME[:YEAR]",
+            "The framework: verl, nemo-rl, trl or generic.",
+            "Stack",
+            "verl",
+            "profile.rl:rl_stack_names",
+        ),
     ]
     trainer: Annotated[
         str,

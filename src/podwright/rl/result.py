@@ -43,7 +43,8 @@ class RlPlan(Printed):
     days_range: Range | None
     usd_per_step: float | None
     cost_usd: float | None
-    cost_usd_range: Range | None
+    cost_usd_range: Range | None  # with the range of prices
+    cost_usd_range_at_quoted_price: Range | None
     priced: Priced = field(repr=False, compare=False)
 
 
@@ -138,6 +139,7 @@ def plan_of(priced: Priced, question: Question, rollouts: Rollouts) -> RlPlan:
         cost_usd_range=combined(cost, ranges["step"], factors_of(cost, paid.cost_usd_range))
         if cost and paid.cost_usd_range
         else None,
+        cost_usd_range_at_quoted_price=scaled(cost, ranges["step"]),
         priced=priced,
     )
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from socket import socket
 from typing import Any
+from urllib.parse import unquote
 
 import uvicorn
 from anyio import from_thread, to_thread
@@ -136,7 +137,8 @@ async def _lengths(request: Request) -> Response:
             f"The data set is larger than {MOST_DATA_BYTES // MIB} MiB. Upload a table of its "
             "lengths, or give it to the command line."
         )
-    asked = _whole(request), f".{request.path_params['suffix']}", body
+    columns = unquote(request.headers.get("Podwright-Columns", ""))
+    asked = _whole(request), f".{request.path_params['suffix']}", body, columns
     text = await to_thread.run_sync(lambda: POOL.run(tasks.lengths, *asked))
     return PlainTextResponse(text, headers=_HEADERS)
 

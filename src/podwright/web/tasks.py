@@ -70,7 +70,7 @@ def export(question: Question, to: str | None, slurm: bool) -> podwright.Export:
     return podwright.export(_solved(question)[0], to, slurm=slurm)
 
 
-def lengths(question: Question, suffix: str, content: bytes) -> str:
+def lengths(question: Question, suffix: str, content: bytes, columns: str) -> str:
     """An uploaded data set, as the field of lengths holds it."""
     path = Path(f"upload{one_of('kind of file', suffix, SUFFIXES)}")
     model = arguments(question).get("model")
@@ -79,7 +79,9 @@ def lengths(question: Question, suffix: str, content: bytes) -> str:
     vocabulary = load_model(model).decoder.head.vocabulary if model else 0
     path.write_bytes(content)
     try:
-        found = read_lengths(path, None, None, vocabulary=vocabulary, needs_pairs=False)
+        found = read_lengths(
+            path, None, None, vocabulary=vocabulary, needs_pairs=False, columns=columns
+        )
     finally:
         path.unlink()
     return lengths_in_brief(found)

@@ -47,7 +47,7 @@ def document(result: RlPlans) -> Document:
         question=_asked(result),
         answer=_verdict(result),
         tone="doubtful" if result.warnings else "good",
-        how_sure=[_how_sure(best)],
+        how_sure=list(_how_sure(result)),
         figures=lambda: _figures(result),
         summary=[list(_summary(result))],
         warnings=result.warnings,
@@ -84,13 +84,21 @@ def _verdict(result: RlPlans) -> str:
     return f"{step}, so {plural(result.steps or 0, 'step')} take {run_time(best.days)}{cost}."
 
 
-def _how_sure(best: RlPlan) -> str:
+def _how_sure(result: RlPlans) -> Iterator[str]:
+    best, cost = result.best, ""
     step = " to ".join(map(seconds, best.step_time_s_range))
     if not (best.days and best.days_range):
-        return f"The 80% range is {step}."
-    ends = best.cost_usd_range
-    cost = f" and {' to '.join(map(usd, ends))}" if ends else ""
-    return f"The 80% range is {step} a step, or {run_time_span(best.days, best.days_range)}{cost}."
+        yield f"The 80% range is {step}."
+        return
+    quoted, wider = (
+        " to ".join(map(usd, ends or ()))
+        for ends in (best.cost_usd_range_at_quoted_price, best.cost_usd_range)
+    )
+    if quoted and result.price:
+        cost = f" and {quoted} at {usd(result.price.usd_per_chip_hour)} a chip-hour"
+    yield f"The 80% range is {step} a step, or {run_time_span(best.days, best.days_range)}{cost}."
+    if wider and wider != quoted:
+        yield f"Allowing for the range of prices, it is {wider}."
 
 
 def _asked(result: RlPlans) -> str:

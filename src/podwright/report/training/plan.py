@@ -251,7 +251,8 @@ def layout_flags(estimate: Estimate) -> str:
 
 def _what_follows(best: Estimate) -> str:
     batches = f"{best.micro_batches:,} micro-batch{'es' if best.micro_batches > 1 else ''} a step"
-    said = [f"That leaves {plural(best.layout.dp, 'data-parallel rank')}, with {batches}."]
+    ranks = plural(best.layout.dp, "data-parallel rank")
+    said = [f"That leaves {ranks}, with {batches}." if best.chips > 1 else f"It runs {batches}."]
     if best.expert_tp and best.layout.tp > 1:
         said.append(
             "Experts stay whole."

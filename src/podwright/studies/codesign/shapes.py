@@ -31,8 +31,8 @@ def shape_of(model: ModelSpec) -> Shape:
     """Refuses a model that six numbers cannot rescale."""
     if problem := _problem(model):
         raise InputError(
-            f"{model.name} cannot be rescaled: {problem}. Start from a TOML spec of its size "
-            "(see docs/reference/models.md), or search its layouts alone with `podwright plan`."
+            f"{model.name} cannot be rescaled: {problem}. Start from a plain model of its size, "
+            "or search its layouts alone with `podwright plan`."
         )
     ((heads, kv_heads, head_dim),) = _attention_sizes(model)
     return Shape(

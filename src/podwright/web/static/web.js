@@ -184,8 +184,9 @@ async function uploadData(input) {
   const query = new URL(typed(), location).searchParams;
   const suffix = encodeURIComponent(file.name.split(".").pop().toLowerCase());
   const body = file.slice(0, 2 ** 26 + 1); // enough for the server to see that it is too large
+  const headers = { "Podwright-Columns": encodeURIComponent($("columns").value) };
   try {
-    const reply = await fetched(`/lengths/${suffix}?${query}`, { method: "POST", body });
+    const reply = await fetched(`/lengths/${suffix}?${query}`, { method: "POST", body, headers });
     query.set("lengths", await reply.text());
     go(`/?${query}`, { withForm: true });
   } catch (error) {
