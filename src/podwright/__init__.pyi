@@ -1,10 +1,12 @@
 from .api.buying import buy as buy
 from .api.campaign import compare as compare
 from .api.campaign import plan_campaign as plan_campaign
+from .api.diagnosis import diagnose as diagnose
 from .api.engine import attention_weights as attention_weights
 from .api.engine import generate as generate
 from .api.engine import run_history as run_history
 from .api.engine import train as train
+from .api.export import export as export
 from .api.lookup import chips as chips
 from .api.lookup import describe_model as describe_model
 from .api.lookup import prices as prices
@@ -21,9 +23,7 @@ from .api.studies import compare_architectures as compare_architectures
 from .api.studies import estimate_recommender as estimate_recommender
 from .api.studies import roofline as roofline
 from .api.studies import systolic as systolic
-from .api.training import diagnose as diagnose
 from .api.training import estimate as estimate
-from .api.training import export as export
 from .api.training import plan as plan
 from .api.validation import calibrate as calibrate
 from .api.validation import calibrate_local as calibrate_local

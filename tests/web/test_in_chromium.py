@@ -262,3 +262,13 @@ def test_an_uploaded_scenario_is_answered_under_its_own_limits(visit):
         enter(tab, "Years", "2")
         expect(tab.locator(".answer")).to_contain_text("H100 GPU by the hour")
         expect(tab.locator(".answer")).to_contain_text("over 2 years")
+
+
+@pytest.mark.slow
+def test_a_data_set_is_uploaded_under_the_keys_that_are_typed(visit):
+    upload = {"name": "own.jsonl", "mimeType": "text/plain", "buffer": b'{"in": 7, "out": 9}'}
+    with visit(small("plan")) as tab:
+        tab.get_by_text("Data and method").click()
+        tab.get_by_label("keys to train on").fill("in+out")
+        tab.locator("[data-lengths]").set_input_files(upload)
+        expect(tab.locator("#field-lengths")).to_have_value("1x16")

@@ -57,10 +57,6 @@ class DiffusionConstants:
     runtime_gib: Column
 
 
-def diffusion_stack_names() -> list[str]:
-    return list(_tables())
-
-
 def diffusion_stack_name(text: str) -> str | None:
     return name_in(_tables(), text)
 

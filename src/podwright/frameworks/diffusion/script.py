@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from podwright.base.errors import InputError
 from podwright.diffusion.job import GenerationJob, usual_precision
+from podwright.frameworks.write.launch import DTYPES
 
 SCRIPT = "generate.py"
 GUIDANCE_SCALE = 4.0  # any above 1 takes a second pass
@@ -13,7 +14,6 @@ GUIDANCE_SCALE = 4.0  # any above 1 takes a second pass
 _TRUE_CFG = ("flux", "hunyuan-video", "qwen-image")
 SD3_DEFAULT = ("sd3", 256)  # of its prompt's tokens, for which xDiT's wrapper has no keyword
 
-_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 _CLIP_TOKENS = 77  # that SD3 sets before T5's
 _MOST_PROMPT_TOKENS = {"flux": 512, "sd3": 512}  # their `check_inputs` refuses more
 
@@ -25,7 +25,7 @@ class Launch(NamedTuple):
 
 
 def dtype_of(job: GenerationJob) -> str:
-    return f"torch.{_DTYPES.get(job.precision) or _DTYPES[usual_precision(job.cluster.chip)]}"
+    return f"torch.{DTYPES.get(job.precision) or DTYPES[usual_precision(job.cluster.chip)]}"
 
 
 def source_of(job: GenerationJob) -> str:

@@ -19,7 +19,8 @@ from podwright.report.text import (
     run_time,
     seconds,
 )
-from podwright.report.training.plan import PART_NAMES, layout_flags
+from podwright.report.training.names import PART_NAMES
+from podwright.report.training.plan import layout_flags
 from podwright.studies.codesign.transformer_result import Design, TransformerCodesign
 
 _KIB = 1024

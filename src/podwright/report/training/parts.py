@@ -9,7 +9,7 @@ from podwright.report.charts.plots import largest, whiskers
 from podwright.report.charts.style import GREY, INK, MEMORY_COLOURS, RED, TIME_COLOURS, figure
 from podwright.report.document import Chart
 from podwright.report.text import seconds
-from podwright.report.training.plan import PART_NAMES, part_names
+from podwright.report.training.names import PART_NAMES, part_names
 from podwright.training.estimate import Estimate
 
 if TYPE_CHECKING:

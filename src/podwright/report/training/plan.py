@@ -46,6 +46,7 @@ from podwright.report.training.data import (
     epochs_in_words,
     lengths_chart,
 )
+from podwright.report.training.names import PART_NAMES, part_names
 from podwright.training.estimate import Estimate
 from podwright.training.job import HOST_MARGIN
 from podwright.training.measured.nearby import MeasuredRun
@@ -55,19 +56,6 @@ from podwright.training.trust import Fit
 
 _BAR_CELLS = 16
 _SMALLEST_SHOWN = 0.005
-PART_NAMES = {
-    "elementwise": "element-wise",
-    "tensor_parallel": "tp traffic",
-    "context_parallel": "cp traffic",
-    "expert_parallel": "ep traffic",
-    "data_parallel": "dp traffic",
-    "pipeline_transfers": "pp traffic",
-    "pipeline_bubble": "pipeline bubble",
-    "launches": "kernel launches",
-    "offload": "host link",
-    "overhead": "fixed overhead",
-    "uneven_ranks": "uneven ranks",
-}
 _NEAREST_SHOWN = 2
 _FITS: dict[Fit, tuple[str, Tone]] = {
     "safe": ("It fits in memory.", "good"),
@@ -319,12 +307,6 @@ def _bars(best: Estimate) -> Beside:
     for name, part_gib in _largest_first(best.memory_gib, PART_NAMES):
         memory.add_row(name, Share(part_gib / scale_gib, _BAR_CELLS, "magenta"), f"{part_gib:,.1f}")
     return Beside(time, memory)
-
-
-def part_names(best: Estimate) -> Mapping[str, str]:
-    """With one rank to shard over, sharding sends nothing, and only its bookkeeping is left."""
-    alone = best.layout.dp * best.layout.cp == 1
-    return PART_NAMES | ({"data_parallel": "sharding overhead"} if alone else {})
 
 
 def _charts(best: Estimate, search: Search | None) -> Iterator[Chart]:

@@ -10,7 +10,7 @@ from podwright.report.charts.plots import Trace
 from podwright.report.charts.style import BLUE, GREY, SKY, TIME_COLOURS, figure
 from podwright.report.document import Chart
 from podwright.report.text import seconds
-from podwright.report.training.plan import PART_NAMES
+from podwright.report.training.names import PART_NAMES
 from podwright.training.estimate import Estimate
 from podwright.training.timeline.play import Block
 from podwright.training.timeline.step import step_timeline, timeline_notes
