@@ -276,6 +276,12 @@ def test_tpus_are_never_bought():
     assert "3-year" in by_terms(plan.best)
 
 
+def test_a_commitment_that_had_no_rival_says_so():
+    plan = buy({"serve": CHAT}, on=["tpu-v6e", "h100"], years=3, capex=0)
+    assert "3-year" in by_terms(plan.best)
+    assert any("were compared without one" in line for line in plan.warnings)
+
+
 def test_a_chip_without_runs_or_a_current_price_takes_part_only_if_asked():
     def chips(*on, **options):
         return question_of(scenario_from({"serve": CHAT}, on, options)).workloads[0].chips

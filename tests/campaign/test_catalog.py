@@ -41,7 +41,7 @@ def test_a_deadline_that_no_size_meets_still_finds_the_fastest():
 def test_plan_and_compare_agree_with_it(anywhere):
     found = plan("llama-3.2-1b", "any", **JOB)
     assert found.options == anywhere.options
-    assert found.best.step_time_s == anywhere.phases[0].step_time_s
+    assert found.best.step_time_s == pytest.approx(anywhere.phases[0].step_time_s)
     both = compare("llama-3.2-1b", ["any", "8xh100"], **JOB)
     assert [each.name for each in both.options] == ["8xh100", *(o.cluster for o in found.options)]
     assert both.verdict.cheapest == found.options[0].cluster

@@ -228,6 +228,13 @@ def _warnings(best: Account, compared: Sequence[Supply]) -> Iterator[str]:
         if terms != "api" and (chip, terms) in question.market.old_prices:
             price = best.supply(chip).quote(terms)
             yield f"The price of {chip} is no current offer: {price.label}. Get a quote."
+    committed = (best.supply(lot.chip) for lot in best.mix.lots if lot.place == "committed")
+    unpriced = (each for each in compared if any(not lot.is_current for lot in each.lots))
+    if any(each.key not in question.market.quoted for each in committed) and any(unpriced):
+        yield (
+            "Other chips have no current price for a commitment, and were compared without one. "
+            "Get quotes for them first."
+        )
     yield from unused_quotes(question, compared)
     yield from (f"{capitalized(listed(names))}: {line}" for line, names in doubts.items())
 

@@ -86,7 +86,9 @@ def _steps(option: BuyOption) -> Iterator[str]:
     held = {*_by_chip(option, "owned"), *(committed := _by_chip(option, "committed"))}
     for chip, by_year in committed.items():
         many = "as many as " if len(set(by_year)) > 1 else ""
-        yield f"commit to {many}{chips_in_words(max(by_year), chip)}"
+        pools = (p for p in option.pools if p.chip == chip and place_of(p.terms) == "committed")
+        bound = usd(sum(pool.total_usd for pool in pools))
+        yield f"commit {bound} to {many}{chips_in_words(max(by_year), chip)}"
     for chip, by_year in _by_chip(option, "hourly").items():
         what = f"{max(by_year):,} more" if held == {chip} else chips_in_words(max(by_year), chip)
         yield f"rent {'up to ' * (max(by_year) > 1)}{what} by the hour"
