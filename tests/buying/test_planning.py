@@ -345,3 +345,17 @@ def test_the_catalog_gives_the_best_of_its_chips_asked_one_by_one():
         except NoPlanError:
             continue
     assert plan.best.total_usd == pytest.approx(min(totals))
+
+
+def test_images_are_sized_as_serving_sizes_them(tmp_path):
+    asked = {"image_size": "1024x1024", "steps": 4, "rate": 4, "latency": "3s"}
+    plan = buy(
+        {"serve": {"model": "flux.1-schnell", **asked, "growth": "100%"}}, on="h100", years=2
+    )
+    fleets = (
+        podwright.plan_serving("flux.1-schnell", "h100", **asked | {"rate": rate}).best.chips
+        for rate in (4, 8)
+    )
+    assert plan.best.workloads[0].chips_by_year == tuple(fleets)
+    assert 0.5 <= plan.chance < 1
+    assert "Flux" in podwright.export(*plan.save(tmp_path)).text

@@ -160,3 +160,10 @@ def test_odd_combinations_get_an_answer_or_a_reason(cli, seed):
         estimates = content.get("plans", [content])
         assert result.exit_code == (0 if estimates else 1)
         assert all(0 < estimate["mfu"] < 1 for estimate in estimates)
+
+
+@pytest.mark.parametrize("twice", ["--on 4xh100", "--data a.jsonl --data b.jsonl"])
+def test_no_file_or_cluster_is_dropped_for_being_given_twice(cli, twice):
+    result = cli(f"estimate gpt2 --on 8xh100 --seq-len 1k --batch 8 {twice}")
+    assert result.exit_code == 2
+    assert "Give it once" in result.stderr

@@ -16,3 +16,12 @@ def test_a_fleet_is_rented_by_the_chip_and_bought_by_the_server():
     for plan in (rented, owned):
         bought, hourly = map(plan.hosting.venue, ("owned", "on-demand"))
         assert (bought.chips, bought.bound_usd, hourly.chips) == (8, server_usd, 1)
+
+
+def test_a_fleet_for_images_is_bought_by_the_server_too():
+    rented, owned = (
+        plan_serving("flux.1-schnell", "h100", rate=0.1, terms=terms).best
+        for terms in ("on-demand", "owned")
+    )
+    assert (rented.chips, owned.chips, owned.replicas) == (1, 8, 1)
+    assert owned.usd_per_hour == pytest.approx(8 * owned.price.usd_per_chip_hour)

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Unpack
 
 from podwright.api.public import (
     SAVED_PLAN,
+    Chips,
     Model,
     On,
     Top,
+    chip_names,
     public,
 )
 from podwright.base.errors import InputError
@@ -24,14 +26,14 @@ if TYPE_CHECKING:
 MAX_PLANS = 100
 _ON_OR_ANY = (
     "512xh100, 256xtpu-v5p, tpu-v5p:8x8x8, v5p-128, a TOML file, or local. With any, the cheapest "
-    "chip and count are chosen."
+    "chip and count are chosen, and a further --on adds a chip."
 )
 
 
 @public()
 def plan(
     model: Model,
-    on: Annotated[On, here(help=_ON_OR_ANY)],
+    on: Annotated[Chips, here(help=_ON_OR_ANY)],
     *,
     deadline: Annotated[
         str | None,
@@ -63,13 +65,18 @@ def plan(
     margin, count = margin_from(memory_margin), parse_size(top, "--top", most=MAX_PLANS)
     pins, constants = pins_from(options), load_profile(profile)
     spec = load_model(model)
-    is_open = is_any(on) or deadline is not None
-    setting = None if is_open else setting_for(on, options, constants.calibration)
+    places = chip_names(on)
+    if not places:
+        raise InputError("The cluster is missing. Give it like --on 512xh100.")
+    is_open = places[1:] or is_any(places[0]) or deadline is not None
+    setting = None if is_open else setting_for(places[0], options, constants.calibration)
     options = with_lengths(options, data, columns, tokenizer, model, spec)
     if setting is None:
         from podwright.campaign.cheapest_plan import cheapest_plans
 
-        return cheapest_plans(spec, on, options, deadline, constants, margin=margin, count=count)
+        return cheapest_plans(
+            spec, places, options, deadline, constants, margin=margin, count=count
+        )
     cluster, constants = setting
     job, notes = job_to_plan(spec, cluster, options, constants)
     tokens = tokens_from(in_tokens(spec, options))

@@ -13,7 +13,7 @@ from podwright.buying.needs import Calendar
 from podwright.buying.question import Question
 from podwright.buying.scenario import Table
 from podwright.buying.search import MOST_KINDS, Search
-from podwright.buying.workloads import Planned
+from podwright.buying.workloads.planned import Planned
 from podwright.campaign.limits import typed_amount
 
 

@@ -16,11 +16,11 @@ from podwright.buying.mix import Mix, Rules
 from podwright.buying.needs import Workload
 from podwright.buying.no_mix import no_chip, no_mix
 from podwright.buying.option import option_of
-from podwright.buying.question import Question, measured_for
+from podwright.buying.question import Question
 from podwright.buying.result import Binding, BuyOption, BuyPlan, Way
 from podwright.buying.risk import chances_of, drawn_usd, flips_of, risks_of
 from podwright.buying.search import MOST_MIXES, Search
-from podwright.buying.workloads import Service
+from podwright.buying.workloads.serving import Service
 
 Progress = Callable[[float, str], None]  # the share that is done, and what is at hand
 
@@ -214,7 +214,7 @@ def _warnings(best: Account, compared: Sequence[Supply]) -> Iterator[str]:
     for table, workload, choice in zip(
         question.tables, question.workloads, best.mix.choices, strict=True
     ):
-        if choice.chip and choice.chip not in measured_for(table.kind, question.profile):
+        if choice.chip and choice.chip not in workload.measured:
             yield f"No run like {table.name} was measured on {choice.chip}."
         if choice.chip:
             for line in workload.warnings(best.supply(choice.chip), choice.run):

@@ -12,10 +12,11 @@ from podwright.buying.market import Supply
 from podwright.buying.no_mix import misfit_of, over_limits
 from podwright.buying.option import held_pool
 from podwright.buying.planning import Progress, shared_keys, unused_quotes
-from podwright.buying.question import Question, chips_for, question_of
+from podwright.buying.question import Question, question_of
 from podwright.buying.result import BuyingPower, Haul
 from podwright.buying.scenario import Scenario, scenario_from
-from podwright.buying.workloads import Service, Training
+from podwright.buying.workloads.learning import Training
+from podwright.buying.workloads.serving import Service
 from podwright.hardware.accelerator import MAX_CHIPS
 
 _TRAINING = {"seq_len": "8k", "batch": 512, "tokens": "1T"}
@@ -60,7 +61,7 @@ def buying_power(scenario: Scenario, on_progress: Progress | None = None) -> Buy
                 else supply.costing.ownership_missing or ""
             )
     sold, hauls = [each for each in supplies if each.is_sold], []
-    trusted = {*chips_for("rl", scenario.on, question.market, question.profile)}
+    trusted = set.intersection(*({*each.chips} for each in question.workloads))
     for place, supply in enumerate(sold):
         if on_progress:
             on_progress(place / len(sold), supply.key)

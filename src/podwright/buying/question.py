@@ -27,17 +27,24 @@ from podwright.buying.market import PLACES, Market, Place, market_of
 from podwright.buying.mix import Rules
 from podwright.buying.needs import DAYS_PER_YEAR, HOURS, Calendar, Windows, nights_of
 from podwright.buying.scenario import Scenario, Table
-from podwright.buying.workloads import Planned, Reinforcement, Requests, Service, Training
+from podwright.buying.workloads.learning import Reinforcement, Training
+from podwright.buying.workloads.pictures import Pictures
+from podwright.buying.workloads.planned import Planned
+from podwright.buying.workloads.serving import Requests, Service
 from podwright.campaign import scenario as campaign
 from podwright.campaign.limits import limits_from
 from podwright.campaign.phases import planner_for
 from podwright.campaign.planning import conditions_for, start_from
+from podwright.diffusion import question as diffusion
+from podwright.diffusion.measured import doubts as generation
+from podwright.diffusion.options import DiffusionOptions
 from podwright.economics.from_options import finance_from, split_cost_options
 from podwright.economics.offers import read_terms
 from podwright.economics.options import CostOptions
 from podwright.hardware.bare_chip import is_any, is_bare
 from podwright.hardware.load import load_chip, load_cluster
 from podwright.model.load import load_model
+from podwright.model.spec import ModelSpec
 from podwright.profile.profile import Profile, load_profile
 from podwright.rl.options import RlOptions
 from podwright.rl.question import job_from
@@ -101,12 +108,8 @@ def question_of(scenario: Scenario) -> Question:
     market = market_of(scenario.on, also, money, years, options.get("cooling"))
     profile, workloads = load_profile(options.get("profile")), list[Planned]()
     for table, chips in zip(scenario.tables, own_chips, strict=True):
-        is_open = not chips or any(map(is_any, chips))
-        usual = chips_for(table.kind, scenario.on, market, profile) if is_open else []
-        allowed = dict[str, int | None].fromkeys(usual)
-        allowed |= {load_chip(name).key: n for name, n in chips.items() if not is_any(name)}
         with table.named():
-            workloads.append(_workload(table, allowed, scenario, market, years, profile))
+            workloads.append(_workload(table, chips, scenario, market, years, profile))
     loads = (each.load for each in workloads if isinstance(each, Service))
     nights = nights_of(sum(loads, np.zeros(HOURS)))
     for workload in workloads:
@@ -138,18 +141,24 @@ def question_of(scenario: Scenario) -> Question:
     )
 
 
-def measured_for(kind: str, profile: Profile) -> Collection[str]:
+def _measured_for(kind: str, profile: Profile) -> Collection[str]:
     """The chips with a published run of that kind of work, or one of the user's."""
     site = profile.calibration
     trained = {*training.measured_chips(), *(site.timed_chips if site else ())}
-    served = serving.measured_chips()
-    return {"serve": served, "train": trained}.get(kind, trained & served)
+    served, drawn = serving.measured_chips(), generation.measured_chips()
+    return {"serve": served, "train": trained, "pictures": drawn}.get(kind, trained & served)
 
 
-def chips_for(kind: str, on: Sequence[Source], market: Market, profile: Profile) -> list[str]:
+def _allowed(
+    own: Mapping[str, int | None], on: Sequence[Source], market: Market, measured: Collection[str]
+) -> dict[str, int | None]:
+    """Its table's chips. Without any, the site's, or those of the catalog that were measured."""
+    named = {load_chip(name).key: count for name, count in own.items() if not is_any(name)}
+    if own and not any(map(is_any, own)):
+        return named
     asked = {load_chip(name).key for name in on if not is_any(name)}
-    measured = measured_for(kind, profile) if market.whole_catalog else ()
-    return [key for key in market.supplies if key in asked or key in measured]
+    usual = {*asked, *(measured if market.whole_catalog else ())}
+    return {key: None for key in market.supplies if key in usual} | named
 
 
 def _chips_of(table: Table) -> dict[str, int | None]:
@@ -189,7 +198,12 @@ def _workload(
 ) -> Planned:
     keys = {name: value for name, value in table.keys.items() if name != "on"}
     model, places = keys.pop("model"), _places(keys.pop("terms", None))
-    shared: dict[str, Any] = {"name": table.name, "places": places, "chips": chips}
+    draws = table.kind == "serve" and (spec := load_model(model)).pipeline
+    measured = _measured_for("pictures" if draws else table.kind, profile)
+    shared: dict[str, Any] = {"name": table.name, "places": places, "measured": measured}
+    shared["chips"] = _allowed(chips, scenario.on, market, measured)
+    if draws:
+        return _pictures(spec, keys, shared, scenario, years)
     if table.kind == "serve":
         return _inference(model, keys, shared, scenario, market, years)
     notes = []
@@ -246,6 +260,31 @@ def _set_aside(asked: campaign.Question, scenario: Scenario) -> Iterator[str]:
         yield "step_time"
 
 
+def _pictures(
+    model: ModelSpec,
+    keys: dict[str, Any],
+    shared: Mapping[str, Any],
+    scenario: Scenario,
+    years: int,
+) -> Pictures:
+    for name in keys.keys() & {"every", "start", "deadline"}:
+        raise InputError(f"{name} is for a job, and images are planned at a rate. Remove it.")
+    growth, is_private = _growth(keys.pop("growth", 0)), keys.pop("private", False)
+    question = diffusion.question_from(
+        model, [_ANY_CHIP], None, scenario.options.get("profile"), keys
+    )
+    if not question.demand.rate_per_s:
+        raise InputError("The traffic is missing. Give it like --rate 2.")
+    return Pictures(
+        **shared,
+        growth=growth,
+        years=years,
+        question=question,
+        where=cast(ServingOptions, _only(keys, "network")),
+        notes=("--private has no effect, since no API for images is priced.",) * is_private,
+    )
+
+
 def _inference(
     model: str,
     keys: dict[str, Any],
@@ -256,6 +295,8 @@ def _inference(
 ) -> Planned:
     money, profile = split_cost_options(scenario.options)[0], scenario.options.get("profile")
     may_leave = shared["places"] == PLACES and "terms" not in money
+    for name in keys.keys() & DiffusionOptions.__annotations__:
+        raise InputError(f"{flag(name)} is for diffusion models, and this is none. Remove it.")
     is_job = "requests" in keys and not keys.keys() & {"rate", "concurrency", "sessions"}
     for name in keys.keys() & ({"growth"} if is_job else {"every", "start", "requests"}):
         cure = "a job of so many requests" if name != "growth" else "live traffic"

@@ -14,7 +14,7 @@ from podwright.base.results import Printed, Result, shown_fields
 from podwright.buying.market import Place
 from podwright.buying.risk import Turn
 from podwright.buying.scenario import Kind
-from podwright.buying.workloads import Plan
+from podwright.buying.workloads.planned import Plan
 from podwright.economics.footprint import Racks
 from podwright.economics.options import Terms
 from podwright.economics.quotes import Quote

@@ -13,7 +13,7 @@ from podwright.base.ranges import Range, factors_of
 from podwright.buying.account import Account, Price, Worlds
 from podwright.buying.market import Lot
 from podwright.buying.needs import HOURS
-from podwright.buying.workloads import Service
+from podwright.buying.workloads.planned import Live
 from podwright.economics.constants import constant
 from podwright.serving.search.chance import chance_below
 
@@ -71,7 +71,7 @@ def chances_of(account: Account) -> list[float | None]:
             queued_days[choice[:2]] = queued_days.get(choice[:2], 0) + choice.run.days
     found: list[float | None] = []
     for workload, choice in zip(question.workloads, choices, strict=True):
-        if isinstance(workload, Service) and choice.chip:
+        if isinstance(workload, Live) and choice.chip:
             found.append(workload.chance(account.supply(choice.chip), _idle(account, choice.chip)))
         elif (run := choice.run) and workload.windows:
             days = workload.windows.deadline_days
@@ -207,7 +207,7 @@ def _speeds(accounts: Sequence[Account]) -> dict[tuple[int, str], Range]:
         for index, (workload, choice) in enumerate(pairs):
             if choice.chip and choice.run:
                 found[index, choice.chip] = choice.run.speed
-            elif choice.chip and isinstance(workload, Service):
+            elif choice.chip and isinstance(workload, Live):
                 found[index, choice.chip] = workload.speed(account.supply(choice.chip))
     return found
 

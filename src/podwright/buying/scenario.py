@@ -16,6 +16,7 @@ from podwright.base.paths import expanded
 from podwright.buying.options import BuyOptions
 from podwright.campaign.options import CampaignOptions
 from podwright.campaign.scenario import check_version, checked_keys, key_name
+from podwright.diffusion.options import DiffusionOptions
 from podwright.economics.options import CostOptions
 from podwright.rl.options import RlOptions
 from podwright.serving.options import ServingOptions
@@ -30,7 +31,7 @@ _KINDS: dict[str, Kind] = {
     "rl": "rl",
 }
 _FLAGS: dict[Kind, Mapping[str, Any]] = {
-    "serve": ServingOptions.__annotations__,
+    "serve": ServingOptions.__annotations__ | DiffusionOptions.__annotations__,
     "train": CampaignOptions.__annotations__,
     "rl": RlOptions.__annotations__,
 }

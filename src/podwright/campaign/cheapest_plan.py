@@ -1,5 +1,6 @@
 """`plan` where the cluster is to be chosen: the layouts of the cheapest that is in time."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -24,7 +25,7 @@ _USUAL_STEPS = 1000  # by which chips are compared where the run's length is not
 
 def cheapest_plans(
     model: ModelSpec,
-    on: Source,
+    on: Sequence[Source],
     options: TuningOptions,
     deadline: str | None,
     profile: Profile,
@@ -32,20 +33,20 @@ def cheapest_plans(
     margin: float,
     count: int,
 ) -> Search:
-    if not (is_any(on) or is_bare(on)):
+    for name in (name for name in on if not (is_any(name) or is_bare(name))):
         raise InputError(
-            f"--deadline chooses the number of chips, and {on} has one. Give a bare chip or any; "
-            "`podwright campaign` checks a given cluster against a deadline."
+            f"With --deadline or a second --on, the number of chips is chosen, and {name} has one. "
+            "Give a bare chip or any. `podwright campaign` and `compare` take given clusters."
         )
     own = cast(Options, {name: value for name, value in options.items() if name != "tokens"})
     phase = AskedPhase(name="", on=None, tokens=1, step_time=None, options=own)
     limits = stated({"deadline": deadline})
-    question = Question(model=model.name, on=(on,), phases=(phase,), options=limits, notes=())
+    question = Question(model=model.name, on=tuple(on), phases=(phase,), options=limits, notes=())
     planner = Planner(
         question=question, model=model, site=profile.calibration, memory_margin=margin
     )
     # A step's tokens, and the steps of a data set, are the same on any chip. This has every format.
-    one = planner.job(phase, "1xb200" if is_any(on) else smallest(on))[0]
+    one = planner.job(phase, "1xb200" if is_any(on[0]) else smallest(on[0]))[0]
     tokens = tokens_from(options) or (one.steps and one.steps * one.tokens)
     if deadline is not None and not tokens:
         raise InputError(

@@ -23,10 +23,10 @@ class Flag(NamedTuple):
     is_required: bool = False
 
     @property
-    def takes_one_file(self) -> bool:
+    def takes_one(self) -> bool:
         """Typer would keep the last of several, and drop the others in silence."""
         option = self.option
-        return option.metavar == "FILE" and not (option.repeats or option.is_argument)
+        return option.metavar in ("FILE", "CLUSTER") and not (option.repeats or option.is_argument)
 
     @property
     def help(self) -> str:
@@ -63,10 +63,10 @@ def callback_of(command: Command) -> Callable[..., None]:
 
     def callback(context: typer.Context, **typed: Any) -> None:
         given = {name: value for name, value in typed.items() if value is not None}
-        for name in given.keys() & {each.name for each in flags if each.takes_one_file}:
+        for name in given.keys() & {each.name for each in flags if each.takes_one}:
             given[name], *others = given[name]
             if others:
-                raise typer.BadParameter("It takes one file. Give it once.", param_hint=flag(name))
+                raise typer.BadParameter("It takes one value. Give it once.", param_hint=flag(name))
         asks_more = any(each.option.shows_details for each in flags if given.get(each.name))
         function = getattr(podwright, command.function)
         command.run(Call(context, function, given, command.saves, asks_more))
@@ -96,7 +96,7 @@ def _parameter(each: Flag) -> inspect.Parameter:
             else ()
         )
         declared = typer.Option(*names, rich_help_panel=option.group, **shared)
-    kind: Any = list[str] if option.repeats or each.takes_one_file else option.kind
+    kind: Any = list[str] if option.repeats or each.takes_one else option.kind
     return inspect.Parameter(
         each.name,
         inspect.Parameter.KEYWORD_ONLY,

@@ -18,6 +18,7 @@ from podwright.diffusion.work import multiplied_in
 from podwright.economics.bill import bill
 from podwright.economics.costing import Costing
 from podwright.economics.footprint import footprint
+from podwright.economics.purchase import how_sold
 from podwright.economics.quotes import Quote
 from podwright.model.counts import forward_flops
 from podwright.profile.profile import Calibration, Profile
@@ -155,12 +156,19 @@ def option_of(
             replicas_needed(latency_s * factor, job.batch, demand) or math.ceil(replicas * factor)
             for factor in (fast, slow)
         )
-        least, most = ((end + demand.spare_replicas) * each for end in ends)
+        least, most = (costing.paid_chips((end + demand.spare_replicas) * each) for end in ends)
         chips_range = least, most
 
     made_per_s = min(rate or capacity, capacity)
-    busy = made_per_s / capacity * replicas * each / chips
-    quote, chip_hours = bill(costing, 1, 1, busy).quote, chips / made_per_s / SECONDS_PER_HOUR
+    # Without a rate, all of a server's chips are taken to be busy.
+    paid_chips = costing.paid_chips(chips) if rate else chips
+    idle = [
+        f"{how_sold(job.cluster.chip)} {paid_chips - chips} of them stay idle, and are paid for."
+    ]
+    warnings = (*trust.warnings, *(idle if paid_chips > chips else ()))
+    chips = paid_chips if is_sized else chips
+    busy = made_per_s / capacity * replicas * each / paid_chips
+    quote, chip_hours = bill(costing, 1, 1, busy).quote, paid_chips / made_per_s / SECONDS_PER_HOUR
     mwh = footprint(costing, 1, 1, busy).energy_mwh
     usd = usd_range = None
     if quote:
@@ -199,7 +207,7 @@ def option_of(
         utilization=rate / capacity if rate else None,
         response_s=None if response == math.inf else response,
         meets_latency=(response or latency_s) <= demand.latency_s if demand.latency_s else None,
-        usd_per_hour=quote.usd_per_chip_hour * chips if quote else None,
+        usd_per_hour=quote.usd_per_chip_hour * paid_chips if quote else None,
         usd_per_output=usd,
         usd_per_output_range=usd_range,
         usd_per_image=None if video_s else usd,
@@ -210,7 +218,7 @@ def option_of(
         joules_per_output=mwh * JOULES_PER_MWH * chip_hours if mwh else None,
         price=quote,
         price_missing=costing.price_missing,
-        warnings=tuple(trust.warnings),
+        warnings=warnings,
         replica=replica,
     )
 

@@ -58,11 +58,11 @@ def trust_in(replica: Replica, profile: Profile) -> Trust:
 
 def is_measured(job: GenerationJob, profile: Profile) -> bool:
     """Whether a published run generated on its chip, or one of the user's on such a chip."""
-    return _ran_here(job, profile) or job.cluster.chip.key in _measured_chips()
+    return _ran_here(job, profile) or job.cluster.chip.key in measured_chips()
 
 
 @cache
-def _measured_chips() -> frozenset[str]:
+def measured_chips() -> frozenset[str]:
     rows = packaged_rows("diffusion/runs.csv")
     return frozenset(row["accelerator"] for row in rows if row["task"] == "generate")
 

@@ -10,7 +10,7 @@ from podwright.base.errors import InputError
 from podwright.base.files import Source
 from podwright.base.options import flag
 from podwright.base.units import parse_memory_gib, parse_size
-from podwright.economics.contest import outdated
+from podwright.economics.contest import outdated_in_catalog
 from podwright.economics.from_options import costing_for, split_cost_options
 from podwright.hardware.accelerator import MAX_CHIPS, Accelerator
 from podwright.hardware.build import build_cluster, resized, with_node
@@ -34,7 +34,7 @@ def catalog_sites(options: ServingOptions, named: Sequence[Site]) -> list[Site]:
     chips = {chip.key: chip for chip in (*all_chips(), *(site.cluster.chip for site in named))}
     costings = costing_for([*chips.values()], split_cost_options(options)[0], always_on=True)
     quotes = {each.chip.key: each.quote for each in costings if each.quote}
-    left_out = {*outdated(quotes), *(site.cluster.chip.key for site in named)}
+    left_out = {*outdated_in_catalog(quotes), *(site.cluster.chip.key for site in named)}
     found = [
         _within_reason(site_for(key, options))
         for key, quote in quotes.items()
