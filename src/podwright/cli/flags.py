@@ -26,7 +26,9 @@ class Flag(NamedTuple):
     def takes_one(self) -> bool:
         """Typer would keep the last of several, and drop the others in silence."""
         option = self.option
-        return option.metavar in ("FILE", "CLUSTER") and not (option.repeats or option.is_argument)
+        return option.metavar in ("FILE", "PATH", "CLUSTER") and not (
+            option.repeats or option.is_argument
+        )
 
     @property
     def help(self) -> str:

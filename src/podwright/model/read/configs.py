@@ -111,7 +111,7 @@ def unsupported(config: Mapping[str, Any], origin: str) -> InputError | None:
         return None
     return InputError(
         f"{origin}: {quoted(model_type)} is {kinds[0]}, which is not supported yet. "
-        "docs/reference/models.md lists the families that are."
+        "The manual's reference of models lists the families that are."
     )
 
 

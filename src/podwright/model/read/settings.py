@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 from podwright.base.errors import InputError, quoted, suggestion
 
 MAX_SIZE = 2**26
-TOML_WAY_OUT = "Describe the model in a TOML spec instead (see docs/reference/models.md)."
+TOML_WAY_OUT = (
+    "Describe the model in a TOML spec instead, as the manual's reference of models shows."
+)
 
 _Choice = TypeVar("_Choice")
 _ABSENT = object()

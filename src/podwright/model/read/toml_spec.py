@@ -112,7 +112,7 @@ def _checked_keys(table: Mapping[str, Any], origin: str) -> list[str]:
                 cure = f" Move it above [{table_name}]."
             else:
                 cure = suggestion(key, [*known, *_TABLES, *_LABELS, *_CONFIG_KEYS])
-            cure = cure or " Remove it; docs/reference/models.md lists the keys."
+            cure = cure or " Remove it; the manual's reference of models lists the keys."
             raise InputError(f"{origin}: unknown key {quoted(key)}.{cure}")
     if "base" in table and table["base"].lower() not in _presets():
         raise unknown(f"base in {origin}:", table["base"], _presets())

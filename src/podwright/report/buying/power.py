@@ -36,7 +36,8 @@ def document(result: BuyingPower) -> Document:
         ),
         summary=[_overview(result)],
         warnings=result.warnings,
-        next_step="For your own workloads, write a scenario like examples/site.toml.",
+        next_step="For your own workloads, give a TOML file with a [[serve]], [[train]] or [[rl]] "
+        "table for each, whose keys are that command's flags.",
         details=[
             *tables.materials([pool]),
             tables.catalog_rows(result.chips_compared, result.left_out),

@@ -79,7 +79,7 @@ def document(result: GenerationPlan) -> Document:
         summary=[list(_summary(result)), *([others] if others and is_compared else [])],
         warnings=[*_warnings(result), *best.warnings, *result.unmet],
         has_plan=best.fits and best.stack in GENERATION_TARGETS,
-        next_step="Add --rate and --latency to size a fleet." if _is_open(result) else "",
+        next_step=_next_step(result),
         details=[
             *([others] if others and not is_compared else []),
             under("Price", [quote_line(best.price)] if best.price else []),
@@ -139,6 +139,12 @@ def _verdict(result: GenerationPlan) -> str:
         f"{chips} can make {rate}{each}, and {demand.percentile:g}% of them within "
         f"{seconds(best.response_s)}."
     )
+
+
+def _next_step(result: GenerationPlan) -> str:
+    if (result.best.utilization or 0) >= 1:
+        return f"--on {result.best.chip} sizes a fleet that keeps up."
+    return "Add --rate and --latency to size a fleet." if _is_open(result) else ""
 
 
 def _how_sure(result: GenerationPlan) -> Iterator[str]:

@@ -71,7 +71,7 @@ def document(result: Search | Estimate) -> Document:
     return Document(
         title=f"{activity(best)} {best.model} on {chips}",
         question=_question(best),
-        answer=_chosen(search, chips) + _answer(best),
+        answer=_chosen(search, chips) or _answer(best),
         tone=_FITS[best.fit][1],
         how_sure=[*_how_sure(best), *_if_not_fastest(search)],
         figures=lambda: _key_figures(best),
@@ -104,7 +104,9 @@ def _chosen(search: Search | None, chips: str) -> str:
         return ""
     run = search.options[0]
     cost = f" and {usd(run.cost_usd)}" if run.cost_usd else ""
-    return f"The cheapest cluster has {chips}: {run_time(run.days)}{cost}. "
+    step = f"at {seconds(search.best.step_time_s)} a step{of_a_port(search.best)}"
+    whole = f"The run takes {run_time(run.days)}{cost}, with its failures, {step}"
+    return f"The cheapest cluster has {chips}. {whole}. {_FITS[search.best.fit][0]}"
 
 
 def _rivals(search: Search | None) -> list[Row]:
