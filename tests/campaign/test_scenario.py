@@ -78,7 +78,7 @@ def test_paths_start_at_the_file_and_a_models_spec_is_no_scenario(written):
     ("old", "new", "message"),
     [
         ("model =", "modle =", "Did you mean model"),
-        ("batch = 64", "seq-len = 64", "Did you mean seq_len"),
+        ("batch = 64", "seq_lem = 64", "Did you mean seq_len"),
         ("tp = 2", "tpp = 2", "phase 2: unknown key 'tpp'"),
         ("tp = 2", 'deadline = "3d"', "Move it above"),
         ("tp = 2", "tp = 0", "Phase long: --tp 0"),

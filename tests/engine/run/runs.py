@@ -40,7 +40,8 @@ def write_inputs(folder):
 
 
 def arguments(inputs, model, out, flags):
-    sizes = ["--data", str(inputs / "book.txt"), "--seq-len", "16", "--batch", "8"]
+    data = [] if "--data " in flags else ["--data", str(inputs / "book.txt")]
+    sizes = [*data, "--seq-len", "16", "--batch", "8"]
     return ["train", str(inputs / f"{model}.json"), *sizes, "--out", str(out), *flags.split()]
 
 
