@@ -20,7 +20,7 @@ MOST_S = {
     f"compare {LLAMA} --tokens 15T {FOUR}": 5,
     f"campaign {LLAMA} --tokens 2T --on h100 --deadline 30d": 15,
     f"campaign {LLAMA} --tokens 2T --on tpu-v5p --max-power 5MW": 15,
-    f"campaign {DEEPSEEK} --on h100 --budget 20M": 15,
+    f"campaign {DEEPSEEK} --on h100 --budget 25M": 15,
     f"campaign {DEEPSEEK} --on tpu-v5p --deadline 60d": 15,
 }
 

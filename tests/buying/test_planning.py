@@ -13,6 +13,7 @@ import podwright
 from podwright import NoPlanError, buy
 from podwright.buying.question import question_of
 from podwright.buying.scenario import scenario_from
+from podwright.report.document import document_of
 from tests.cli.running import app
 
 TRAFFIC = {"input_tokens": 1024, "output_tokens": 64, "ttft": "1s", "tpot": "50ms"}
@@ -359,3 +360,11 @@ def test_images_are_sized_as_serving_sizes_them(tmp_path):
     assert plan.best.workloads[0].chips_by_year == tuple(fleets)
     assert 0.5 <= plan.chance < 1
     assert "Flux" in podwright.export(*plan.save(tmp_path)).text
+
+
+def test_the_chance_of_a_plan_with_an_api_says_what_it_leaves_out():
+    plan = buy({"serve": CHAT | {"rate": 1, "private": False}, "train": TRAIN}, on="h100", years=2)
+    page = document_of(plan)
+    assert "the targets that no API takes over" in page.how_sure[0]
+    assert "What owning it all would take" in [getattr(each, "title", "") for each in page.details]
+    assert len({(each.way_out, each.usd) for each in plan.risks}) == len(plan.risks)

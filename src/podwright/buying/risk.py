@@ -139,8 +139,12 @@ def risks_of(accounts: Sequence[Account]) -> list[Turn]:
         turn = _turn(best, cause, value, of, rival)
         found.append(replace(turn, way_out=way_out, usd=max(more_usd, regret_usd)))
     found.sort(key=lambda turn: -turn.usd)
-    worst = {turn.cause: turn for turn in reversed(found) if turn.usd > 1e-3 * best.total_usd}
-    return [turn for turn in found if worst.get(turn.cause) is turn]
+    worst: dict[object, Turn] = {}
+    for turn in (turn for turn in found if turn.usd > 1e-3 * best.total_usd):
+        # Turns that end in the same way out, at the same cost, are one risk.
+        if not any((each.way_out, each.usd) == (turn.way_out, turn.usd) for each in worst.values()):
+            worst.setdefault(turn.cause, turn)
+    return list(worst.values())
 
 
 def _turn(best: Account, cause: Cause, value: float, of: Price | None, rival: int | None) -> Turn:

@@ -122,7 +122,7 @@ def _catalog(planner: Planner, conditions: Conditions) -> tuple[list[str], Seque
 def _notes(searched: int, own: Sequence[str]) -> Iterator[str]:
     yield (
         f"It compared the {plural(searched, 'chip')} with both a measured run and a current price. "
-        "In `campaign` and `compare`, a further --on adds another."
+        "A further --on adds another."
     )
     if own:
         yield f"Your price of {listed(own)} counts only with --on {own[0]}: no run was measured."

@@ -20,6 +20,7 @@ from podwright.report.buying.words import (
 )
 from podwright.report.costing import usd
 from podwright.report.document import (
+    Block,
     Brief,
     Cells,
     Citation,
@@ -49,7 +50,9 @@ def document(plan: BuyPlan) -> Document:
     work, options = tables.workload_rows(best), tables.options_table(plan)
     turns = [*under("Flips", flips[:2]), *under("Risks", risks[:_RISKS_SHOWN])]
     printed, unprinted = plan.warnings[:_WARNINGS_SHOWN], plan.warnings[_WARNINGS_SHOWN:]
-    basis = [
+    owning = plan.ways[0].option if not best.capex_usd else None
+    basis: list[Block] = [
+        *tables.materials(owning.pools if owning else (), "What owning it all would take"),
         list(tables.planner_rows(best)),
         tables.catalog_rows(plan.chips_compared, plan.left_out),
     ]
@@ -91,7 +94,11 @@ def _how_sure(plan: BuyPlan) -> Iterator[str]:
         among = f"the {len(plan.options)} best ways"
         yield f"Its chance to be the cheapest of {among} is {chance(best.chance_cheapest)}."
     if plan.chance is not None:
-        yield f"Its chance to meet every target without further chips is {chance(plan.chance)}."
+        on_api = any(each.chip is None for each in best.workloads)
+        whose = (
+            "the targets that no API takes over" if on_api else "every target without further chips"
+        )
+        yield f"Its chance to meet {whose} is {chance(plan.chance)}."
 
 
 def _key_figures(plan: BuyPlan) -> Iterator[KeyFigure]:

@@ -30,8 +30,8 @@ def pools_table(option: BuyOption) -> Listing:
     return table
 
 
-def materials(pools: Sequence[Pool]) -> list[Listing]:
-    table = listing("item", "count", "each", "in all", left=1, title="The bill of materials")
+def materials(pools: Sequence[Pool], title: str = "The bill of materials") -> list[Listing]:
+    table = listing("item", "count", "each", "in all", left=1, title=title)
     for pool in (bought := [pool for pool in pools if pool.terms == "owned"]):
         servers_usd, chips = pool.capex_usd - pool.network_usd, pool.chips // pool.servers
         name = f"Server with {chips} {kind_of(pool.chip)}" if chips > 1 else f"{pool.chip} and host"

@@ -143,5 +143,5 @@ def risk_line(turn: Turn, plan: BuyPlan) -> str:
     cure = " A trial on rented chips settles that." if further else cure
     if turn.way_out is not None:
         way_out = in_brief(plan.options[turn.way_out])
-        return f"{cause}, turning to {way_out} costs {usd(turn.usd)} more."
+        return f"{cause}, the best way out is {way_out}, which costs {usd(turn.usd)} more."
     return f"{cause}, it costs {usd(turn.usd)} more{further}.{cure}"

@@ -83,7 +83,7 @@ def document(result: Search | Estimate) -> Document:
             *_if_tight(best, search),
         ],
         has_plan=best.fits and not best.port and not best.job.unwritten_in_export,
-        next_step=_next_step(best) if best.fits else "",
+        next_step=_next_step(best) if best.fits and not (search and search.options) else "",
         details=[
             *([chip_options(search.options)] if search and search.options else []),
             *([_runners_up(search)] if search and search.plans[1:] else []),
