@@ -30,6 +30,7 @@ LONG = Document(
 _NOT_HERE = ("train", "generate", "report", "attention", "export")
 _QUICK = ("plan", "diagnose", "hardware", "prices", "roofline", "validate")
 _FILES = {"pretrain.sh": "examples/pretrain.sh", "my-runs.csv": "examples/runs.csv"}
+_FILES["my-losses.csv"] = "examples/scaling_runs.csv"
 
 
 def lines_of(capsys, document, **how):
