@@ -59,6 +59,8 @@ def draws(model_type, count, *, leave_out=0.0, device="meta"):
         if model_type == "step3p5" and "num_local_experts" in config:
             # transformers overwrites that spelling, so we refuse it
             config["n_routed_experts"] = config.pop("num_local_experts")
+        if model_type == "minimax":  # whose window is refused
+            config.pop("sliding_window", None)
         theirs = oracle.build(config, device)
         if theirs is None:
             continue
@@ -130,6 +132,13 @@ def test_cache_and_masks_match_a_real_forward_pass(model_type, count):
         if ran == count:
             break
     assert ran == count
+
+
+def test_a_window_on_minimaxs_full_layers_is_refused():
+    config, _, ours = next(draws("minimax", 1))
+    assert read_config(config | {"sliding_window": None}, "drawn", "drawn") == ours
+    with pytest.raises(InputError, match="sliding_window is 7"):
+        read_config(config | {"sliding_window": 7}, "drawn", "drawn")
 
 
 def test_deepseek_v4_attends_to_a_window_and_to_pooled_keys():

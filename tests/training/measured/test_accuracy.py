@@ -99,7 +99,7 @@ def test_constants_are_few_bounded_and_keyed_by_hardware_or_software():
 
 @pytest.mark.slow
 def test_the_refit_reproduces_the_shipped_constants(tmp_path):
-    for table in ("training", "finetuning", "serving", "rl"):
+    for table in ("training", "finetuning", "serving", "rl", "diffusion"):
         (tmp_path / table).mkdir()
     refit_all(tmp_path, tmp_path, default_profile())
     for name in ("training.toml", "ranges.toml"):
