@@ -368,3 +368,13 @@ def test_the_chance_of_a_plan_with_an_api_says_what_it_leaves_out():
     assert "the targets that no API takes over" in page.how_sure[0]
     assert "What owning it all would take" in [getattr(each, "title", "") for each in page.details]
     assert len({(each.way_out, each.usd) for each in plan.risks}) == len(plan.risks)
+
+
+def test_a_replacement_is_capital_and_keeps_to_its_limit():
+    server_usd = 8 * podwright.prices("h100").chips[0].costing.ownership.purchase.usd.value
+    tables, options = {"train": TRAIN | OWNED}, {"on": "h100", "years": 4, "lifetime": 3}
+    best = buy(tables, **options).best
+    assert best.capex_usd == pytest.approx(4 / 3 * server_usd)
+    assert best.cumulative_usd[0] == server_usd
+    with pytest.raises(NoPlanError, match="capex"):
+        buy(tables, capex=1.2 * server_usd, **options)

@@ -66,8 +66,8 @@ class Account:
         usd = np.zeros(len(calendar.period_of_day))
         for lot, count in self.mix.lots.items():
             first, last = lot.years.start * DAYS_PER_YEAR, lot.years.stop * DAYS_PER_YEAR
-            usd[first] += lot.capex_usd * count
-            usd[first:last] += (lot.usd - lot.capex_usd) * count / (last - first)
+            usd[first] += lot.purchase_usd * count
+            usd[first:last] += (lot.usd - lot.purchase_usd) * count / (last - first)
         for use in self.mix.uses:
             hour_usd = self.supply(use.chip).usd_per_used_hour(use.place)
             usd += use.working.sum(axis=1)[calendar.period_of_day] * hour_usd

@@ -43,6 +43,7 @@ class Lot:
     price_usd: float  # the purchase, or all of the commitment
     usd: float  # with interest, replacement, upkeep, space and idle power
     peak_w: float = 0  # at the building's meter
+    replacement_usd: float = 0  # for the years of the plan that lie past its life
     is_current: bool = True
 
     @property
@@ -50,8 +51,12 @@ class Lot:
         return place_of(self.terms)
 
     @property
-    def capex_usd(self) -> float:
+    def purchase_usd(self) -> float:
         return self.price_usd if self.terms == "owned" else 0
+
+    @property
+    def capex_usd(self) -> float:
+        return self.purchase_usd + self.replacement_usd
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -294,6 +299,7 @@ def _purchases(costing: Costing, years: int) -> Iterator[Lot]:
             price_usd=price_usd * chips,
             usd=(usd + hour_usd * held * HOURS_PER_YEAR) * chips,
             peak_w=draw.peak_w.value * costing.site.pue * chips,
+            replacement_usd=price_usd * chips * max(held / finance.lifetime_years - 1, 0),
         )
 
 

@@ -37,7 +37,7 @@ def option_of(
     pools = sorted(_pools(account), key=lambda pool: (pool.terms != "owned", -pool.total_usd))
     ends = None if drawn_usd is None else np.quantile(drawn_usd, (0.1, 0.9)).tolist()
     months = np.linspace(0, len(usd), 12 * question.years + 1).round().astype(int)
-    first_day_usd = sum(lot.capex_usd * n for lot, n in mix.lots.items() if not lot.years.start)
+    first_day_usd = sum(lot.purchase_usd * n for lot, n in mix.lots.items() if not lot.years.start)
     total_usd = account.total_usd
     return BuyOption(
         capex_usd=mix.total("capex_usd"),
@@ -131,10 +131,10 @@ def _parts(account: Account) -> dict[str, float]:
         if not (owned and lot.terms == "owned"):
             parts["commitments"] += lot.usd * count
             continue
-        hours, years = lot.chips * len(lot.years) * HOURS_PER_YEAR, len(lot.years)
+        hours = lot.chips * len(lot.years) * HOURS_PER_YEAR
         own = {
             "purchases": lot.price_usd,
-            "replacements": lot.price_usd * max(years / owned.finance.lifetime_years - 1, 0),
+            "replacements": lot.replacement_usd,
             "upkeep": owned.fixed["upkeep"].value * hours,
             "space": owned.fixed["facility"].value * hours,
             "electricity": owned.idle_power.value * hours,

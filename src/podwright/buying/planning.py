@@ -93,7 +93,7 @@ def buy_plan(question: Question, on_progress: Progress | None = None) -> BuyPlan
         binding=_binding(search, rules, ranked[0]),
         second_chip_saves=question.second_chip_saves,
         warnings=(
-            *_cautions(options[0], by_place["committed"] if is_surveyed else None, rules),
+            *_cautions(options[0], by_place["committed"] if is_surveyed else None),
             *dict.fromkeys(_warnings(accounts[0], supplies)),
         ),
         notes=(*question.notes, *on_method(*_METHOD)),
@@ -188,7 +188,7 @@ def _binding(search: Search, rules: Rules, best: Mix) -> Binding | None:
     return None
 
 
-def _cautions(best: BuyOption, surveyed: BuyOption | None, rules: Rules) -> Iterator[str]:
+def _cautions(best: BuyOption, surveyed: BuyOption | None) -> Iterator[str]:
     """What the cheapest sum would hide from those who sign for it."""
     if surveyed and surveyed.total_usd < best.total_usd * (1 - _WORTH_LIFTING):
         yield (
@@ -202,11 +202,7 @@ def _cautions(best: BuyOption, surveyed: BuyOption | None, rules: Rules) -> Iter
                 "reserving them."
             )
     if "replacements" in best.usd_by_part:
-        limit = ", nor held to its limit" if rules.capex_usd < math.inf else ""
-        yield (
-            "The plan outlasts the hardware. Replacing it is in the total, but is not counted as "
-            f"capital{limit}."
-        )
+        yield "The plan outlasts the hardware, so its capital also pays for a successor's years."
 
 
 def _warnings(best: Account, compared: Sequence[Supply]) -> Iterator[str]:

@@ -103,7 +103,7 @@ def _haul(question: Question, supply: Supply, *, can_win: bool) -> Haul | None:
         for table, each in zip(question.tables, question.workloads, strict=True)
     }
     return Haul(
-        capex_usd=pool.capex_usd,
+        capex_usd=lot.capex_usd * count,
         peak_mw=pool.peak_mw,
         total_usd=pool.total_usd,
         binds="capex" if by_capex <= by_power else "max_power",
