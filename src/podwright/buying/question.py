@@ -143,8 +143,7 @@ def question_of(scenario: Scenario) -> Question:
 
 def _measured_for(kind: str, profile: Profile) -> Collection[str]:
     """The chips with a published run of that kind of work, or one of the user's."""
-    site = profile.calibration
-    trained = {*training.measured_chips(), *(site.timed_chips if site else ())}
+    trained = training.timed_chips(profile.calibration)
     served, drawn = serving.measured_chips(), generation.measured_chips()
     return {"serve": served, "train": trained, "pictures": drawn}.get(kind, trained & served)
 
@@ -205,7 +204,7 @@ def _workload(
     if draws:
         return _pictures(spec, keys, shared, scenario, years)
     if table.kind == "serve":
-        return _inference(model, keys, shared, scenario, market, years)
+        return _inference(spec, keys, shared, scenario, market, years)
     notes = []
     if keys.pop("private", False):
         notes.append(
@@ -286,7 +285,7 @@ def _pictures(
 
 
 def _inference(
-    model: str,
+    model: ModelSpec,
     keys: dict[str, Any],
     shared: Mapping[str, Any],
     scenario: Scenario,

@@ -15,7 +15,7 @@ from podwright.campaign.totals import Conditions
 from podwright.economics.contest import ChipOption, outdated_in_catalog
 from podwright.hardware.catalog import all_chips
 from podwright.hardware.load import load_chip
-from podwright.training.measured.nearby import measured_chips
+from podwright.training.measured.nearby import timed_chips
 
 CHIPS_SHOWN = 5
 _CLOSE = 1.03  # within this of the best after a few sizes, a chip is searched over all
@@ -110,7 +110,7 @@ def _first_look(tried: Sizes, limits: Limits) -> Campaign:
 
 def _catalog(planner: Planner, conditions: Conditions) -> tuple[list[str], Sequence[str]]:
     """The chips with a measured run and a current price, and a note on the others."""
-    measured = {*measured_chips(), *(planner.site.timed_chips if planner.site else ())}
+    measured = timed_chips(planner.site)
     costings = (conditions.costings[chip.key] for chip in all_chips())
     quotes = {each.chip.key: each.quote for each in costings if each.quote}
     old = outdated_in_catalog(quotes)

@@ -3,7 +3,7 @@
 import re
 
 from podwright.base.ranges import Range
-from podwright.base.words import plural
+from podwright.base.words import capitalized, plural
 from podwright.hardware.catalog import chip_key, find_chip
 
 _BESIDE_THE_NAME = re.compile(r" \(.*\)| SXM\d?| NVL72|^(GeForce|Instinct|Tesla) ")
@@ -73,4 +73,4 @@ def size_in_words(parameters: int, active_parameters: int) -> str:
 
 
 def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:].removesuffix(".") + "."
+    return capitalized(text).removesuffix(".") + "."

@@ -9,7 +9,7 @@ from typing import TypeVar
 from podwright.evidence.gaps import Gap, unmeasured_kind
 from podwright.evidence.tables import packaged_columns, packaged_rows
 from podwright.hardware.catalog import chip_key
-from podwright.profile.profile import FINETUNING
+from podwright.profile.profile import FINETUNING, Calibration
 from podwright.training.job import Job
 from podwright.training.layout import Layout
 from podwright.training.measured.runs import Packaged, run_group
@@ -108,6 +108,11 @@ def is_measured(job: Job, own_chips: Sequence[str]) -> bool:
 @cache
 def measured_chips() -> frozenset[str]:
     return frozenset(_column("chip"))
+
+
+def timed_chips(site: Calibration | None) -> set[str]:
+    """Those of the published runs, and of the user's own."""
+    return {*measured_chips(), *(site.timed_chips if site else ())}
 
 
 def measured_schedules(job: Job) -> set[str]:
